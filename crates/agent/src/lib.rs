@@ -1,0 +1,1 @@
+//! Fleetpost's member agent.

@@ -1,0 +1,1 @@
+//! Fleetpost's resource types and CRD schemas.

@@ -1,0 +1,1 @@
+//! Fleetpost's decisions, as synchronous functions with no I/O.

@@ -1,0 +1,1 @@
+//! Fleetpost's hub controllers and admission webhook.

@@ -1,0 +1,1 @@
+//! Clients, discovery, watches, queues and probes shared by Fleetpost's hub and agent.

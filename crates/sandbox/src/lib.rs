@@ -1,0 +1,1 @@
+//! Real local Kubernetes control planes for trying and testing Fleetpost.
