@@ -1,1 +1,6 @@
-//! Fleetpost's decisions, as synchronous functions with no I/O.
+//! Fleetpost's decisions, as synchronous functions with no I/O. Time is always an argument.
+
+pub mod digest;
+pub mod part;
+pub mod text;
+pub mod unwrap;

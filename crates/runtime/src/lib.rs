@@ -1,1 +1,10 @@
 //! Clients, discovery, watches, queues and probes shared by Fleetpost's hub and agent.
+
+pub mod backoff;
+pub mod cache;
+pub mod client;
+pub mod discovery;
+pub mod process;
+pub mod queue;
+pub mod watch;
+pub mod write;

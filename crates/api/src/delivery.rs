@@ -1,0 +1,207 @@
+//! Deliveries: the hub's order to one cluster about one placement, and the agent's answer.
+
+use serde_json::Value;
+
+use crate::apply::{ApplyStrategy, FieldDifference};
+use crate::health_rule::HealthRuleSpec;
+use crate::part::PartRef;
+use crate::reference::{EnvelopeKey, Name, ResourceId};
+use crate::schema::{self, atomic};
+use crate::{MicroTime, Time};
+
+resource! {
+    /// What one placement wants on one member cluster, and how that went. The hub writes the spec and the cluster's
+    /// agent writes the status. Deleting a Delivery deletes nothing on the member.
+    Delivery: DELIVERY {
+        /// The hub's order.
+        pub spec: DeliverySpec,
+        /// The agent's answer.
+        pub status: Option<DeliveryStatus>,
+    }
+}
+
+structs! {
+    #[schemars(transform = atomic)]
+    pub struct DeliverySpec {
+        /// The placement; it has a namespace if it is a ResourcePlacement.
+        pub placement: Name,
+        /// The placement's UID. A placement made again under the same name has Deliveries of its own.
+        pub placement_uid: String,
+        /// Rises whenever state, parts or policy change. A lower number than before means that the hub was restored.
+        pub sequence: i64,
+        /// What the agent is to do.
+        pub state: DeliveryState,
+        /// The index of the revision that parts come from.
+        pub revision: Option<i64>,
+        /// The objects that are wanted, complete and with overrides applied.
+        pub parts: Vec<PartRef>,
+        /// Names the objects of a revision that is yet to be shipped here. The agent must not delete any of them.
+        pub upcoming: Option<PartRef>,
+        /// How to apply and withdraw.
+        pub policy: DeliveryPolicy,
+        /// The hub's own notes, which the agent ignores.
+        #[serde(default)]
+        pub record: Record,
+    }
+
+    pub struct DeliveryPolicy {
+        /// How objects are applied.
+        pub apply: ApplyStrategy,
+        /// How long the member keeps an object that is no longer wanted.
+        pub grace_seconds: u32,
+        /// The member's ServiceAccount that the agent acts as, in place of its own rights.
+        pub service_account: Option<Name>,
+        /// Whether each object's own status is copied into this Delivery's.
+        pub mirror_status: bool,
+        /// The HealthRules for the kinds in parts.
+        pub health_rules: Vec<HealthRuleSpec>,
+    }
+
+    pub struct Record {
+        /// Why the cluster was picked; absent once it no longer is.
+        pub pick: Option<Pick>,
+        /// When parts last changed.
+        pub shipped_at: Option<MicroTime>,
+        /// The last revision that was available here before the present one.
+        pub last_good: Option<i64>,
+        /// The digest of the list of objects in the present revision.
+        pub outline: Option<String>,
+        /// The overrides that changed parts, each as its name and an index that rises with every edit.
+        pub overrides: Vec<Name>,
+        /// Why the cluster is no longer picked.
+        pub departure: Option<Departure>,
+    }
+
+    pub struct Pick {
+        /// The digest of the scheduling policy that made the pick.
+        pub policy: String,
+        /// The topology spread score at the time.
+        #[serde(default)]
+        pub spread_score: i32,
+        /// The affinity score at the time.
+        #[serde(default)]
+        pub affinity_score: i32,
+    }
+
+    #[schemars(transform = atomic)]
+    pub struct DeliveryStatus {
+        /// The order that this status answers.
+        pub observed_sequence: i64,
+        /// Exact numbers of objects by state, even where the list is cut short.
+        pub counts: Counts,
+        /// Since when every object has been Available, Untracked or Compared.
+        pub ready_since: Option<MicroTime>,
+        /// Why the order as a whole cannot be carried out, such as a part that does not match its digest.
+        pub error: Option<String>,
+        /// One entry per key or plain object. To fit the size limit, Available and Compared ones are left out first.
+        pub objects: Vec<ObjectStatus>,
+        /// Objects that are no longer wanted, but are still on the member.
+        pub leftovers: Vec<Leftover>,
+        /// True once a withdrawal or an abandonment is complete.
+        pub finished: bool,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(default)]
+    pub struct Counts {
+        /// Not applied yet.
+        pub pending: u32,
+        /// Could not be applied or compared.
+        pub failed: u32,
+        /// Applied, and not yet healthy.
+        pub progressing: u32,
+        /// Applied, and has failed.
+        pub degraded: u32,
+        /// Applied, with no way to tell its health.
+        pub untracked: u32,
+        /// Applied and healthy.
+        pub available: u32,
+        /// Compared under ReportDiff.
+        pub compared: u32,
+    }
+
+    pub struct ObjectStatus {
+        /// Absent for a plain hub object.
+        pub source: Option<EnvelopeKey>,
+        /// The object, as far as its manifest names it.
+        pub resource: ResourceId,
+        /// How far it has come.
+        pub state: ObjectState,
+        /// The cause of the state, in one word.
+        pub reason: Option<String>,
+        /// The cause of the state, in full.
+        pub message: Option<String>,
+        /// How an object that we manage has been changed on the member, where that was not mended.
+        pub drift: Option<Differences>,
+        /// How an object that we do not manage differs from its manifest.
+        pub diff: Option<Differences>,
+        /// The live object's status, if the policy asks for it.
+        #[schemars(schema_with = "schema::any_json")]
+        pub mirrored_status: Option<Value>,
+    }
+
+    pub struct Differences {
+        /// When a difference was first seen.
+        pub first_observed: Option<Time>,
+        /// When these differences were seen.
+        pub observed: Option<Time>,
+        /// The live object's generation; absent if it is missing.
+        pub generation: Option<i64>,
+        /// At most 100 fields. Secret values are masked.
+        pub fields: Vec<FieldDifference>,
+    }
+
+    /// An object that is no longer wanted, but is still on the member.
+    pub struct Leftover {
+        /// The placement that delivered it.
+        pub placement: Name,
+        /// The object.
+        pub resource: ResourceId,
+        /// Why it is still there, in one word.
+        pub reason: String,
+        /// Why it is still there, in full.
+        pub message: String,
+    }
+}
+
+enums! {
+    /// Pending: picked, with nothing shipped yet. Present: apply parts. Withdraw: delete what was created. Abandon:
+    /// leave everything in place and forget it.
+    pub enum DeliveryState { #[default] Pending, Present, Withdraw, Abandon }
+
+    pub enum ObjectState { #[default] Pending, Failed, Progressing, Degraded, Untracked, Available, Compared }
+
+    /// Why a cluster that holds a placement is no longer picked.
+    pub enum Departure { #[default] Deselected, Evicted, FailedOver }
+}
+
+impl Counts {
+    pub fn add(&mut self, state: ObjectState) {
+        *match state {
+            ObjectState::Pending => &mut self.pending,
+            ObjectState::Failed => &mut self.failed,
+            ObjectState::Progressing => &mut self.progressing,
+            ObjectState::Degraded => &mut self.degraded,
+            ObjectState::Untracked => &mut self.untracked,
+            ObjectState::Available => &mut self.available,
+            ObjectState::Compared => &mut self.compared,
+        } += 1;
+    }
+
+    /// Whether nothing is left to wait for and nothing has failed.
+    pub fn is_ready(&self) -> bool {
+        [self.pending, self.failed, self.progressing, self.degraded] == [0; 4]
+    }
+}
+
+impl Delivery {
+    /// The agent's status, unless it answers an earlier order.
+    pub fn answer(&self) -> Option<&DeliveryStatus> {
+        self.status.as_ref().filter(|status| status.observed_sequence == self.spec.sequence)
+    }
+
+    pub fn cluster(&self) -> &str {
+        let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
+        namespace.strip_prefix(crate::names::MEMBER_NAMESPACE_PREFIX).unwrap_or_default()
+    }
+}

@@ -1,0 +1,84 @@
+//! The client factory.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use fleetpost_api::kinds::FleetObject;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{ClientBuilder, ConfigExt};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use tower::timeout::TimeoutLayer;
+use tower::{BoxError, ServiceBuilder};
+
+/// Longer than the 30 s that an admission webhook may take, so that its own error reaches us.
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(40);
+
+/// Reads the kubeconfig at `path`; without one, the usual kubeconfig or else the pod's own credentials.
+pub async fn load_config(path: Option<&Path>) -> anyhow::Result<Config> {
+    let Some(path) = path else { return Config::infer().await.context("finding a kubeconfig") };
+    let context = || format!("reading the kubeconfig {}", path.display());
+    let kubeconfig = Kubeconfig::read_from(path).with_context(context)?;
+    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(context)
+}
+
+/// A client with deadlines and without retries of its own. `component` names it in the User-Agent.
+pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
+    let user_agent = format!("fleetpost-{component}/{}", env!("CARGO_PKG_VERSION"));
+    config.headers.push((http::header::USER_AGENT, user_agent.parse()?));
+    config.default_retry = false;
+    let deadline = TimeoutLayer::new(RESPONSE_DEADLINE);
+    if config.proxy_url.is_some() {
+        return Ok(ClientBuilder::try_from(config)?.with_layer(&deadline).build());
+    }
+
+    // kube's own connector leaves Nagle on and keepalive off.
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
+    tcp.set_keepalive(Some(Duration::from_secs(20)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
+    tcp.set_keepalive_retries(Some(4));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(32)
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(deadline)
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// The API of one of our kinds: of the namespaced twin in `namespace`, or else of the cluster-scoped one.
+pub fn api<K: FleetObject>(client: &Client, namespace: Option<&str>) -> Api<K> {
+    let kind = K::kind_in(namespace);
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
+        None => Api::all_with(client.clone(), &kind),
+    }
+}
+
+/// The HTTP status with which the API server refused a request.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// An error as people should read it: the API server's own message, or else the deepest cause.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = || std::iter::successors(Some(error), |error| error.source());
+    let refusal = causes().find_map(|cause| match cause.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status.message.clone()),
+        _ => None,
+    });
+    refusal.unwrap_or_else(|| causes().last().unwrap_or(error).to_string())
+}

@@ -1,0 +1,202 @@
+//! A work queue: each key waits at most once, runs one at a time, and backs off by itself.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::fmt::Display;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::backoff;
+use crate::client::{describe, status_code};
+
+/// How long until a key should be looked at again if nothing else wakes it.
+pub type Outcome = anyhow::Result<Option<Duration>>;
+
+/// Keeps a timer from overflowing the clock.
+const LONGEST_DELAY: Duration = Duration::from_secs(86_400);
+
+pub struct Queue<K> {
+    name: &'static str,
+    state: Mutex<State<K>>,
+    wake: Notify,
+    depth: IntGauge,
+    runs: IntCounterVec,
+    seconds: Histogram,
+}
+
+struct State<K> {
+    ready: VecDeque<K>,
+    timers: BTreeSet<(Instant, K)>,
+    keys: HashMap<K, Entry>,
+}
+
+#[derive(Default)]
+struct Entry {
+    waiting: bool,
+    running: bool,
+    timer: Option<Instant>,
+    failures: u32,
+}
+
+impl<K: Clone + Ord + Hash> State<K> {
+    fn add(&mut self, key: K) {
+        let entry = self.keys.entry(key.clone()).or_default();
+        if !std::mem::replace(&mut entry.waiting, true) && !entry.running {
+            self.ready.push_back(key);
+        }
+    }
+
+    fn add_at(&mut self, key: K, at: Instant) {
+        let entry = self.keys.entry(key.clone()).or_default();
+        if entry.timer.is_none_or(|timer| at < timer) {
+            if let Some(later) = entry.timer.replace(at) {
+                self.timers.remove(&(later, key.clone()));
+            }
+            self.timers.insert((at, key));
+        }
+    }
+
+    /// Queues the keys that are due, and says when the next one is.
+    fn fire_timers(&mut self, now: Instant) -> Option<Instant> {
+        while self.timers.first()?.0 <= now {
+            let (_, key) = self.timers.pop_first()?;
+            self.keys.entry(key.clone()).or_default().timer = None;
+            self.add(key);
+        }
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// The run that starts sees all that a timer was set for, and sets its own.
+    fn start_next(&mut self) -> Option<K> {
+        let key = self.ready.pop_front()?;
+        let entry = self.keys.entry(key.clone()).or_default();
+        (entry.waiting, entry.running) = (false, true);
+        if let Some(at) = entry.timer.take() {
+            self.timers.remove(&(at, key.clone()));
+        }
+        Some(key)
+    }
+
+    fn finish(&mut self, key: K, outcome: Result<Option<Duration>, ()>) {
+        let entry = self.keys.entry(key.clone()).or_default();
+        entry.running = false;
+        entry.failures = if outcome.is_ok() { 0 } else { entry.failures + 1 };
+        let retry = || Some(backoff::delay(entry.failures, Duration::from_millis(25), Duration::from_secs(15)));
+        match outcome.unwrap_or_else(|()| retry()) {
+            _ if entry.waiting => self.ready.push_back(key),
+            Some(delay) => self.add_at(key, Instant::now() + delay.min(LONGEST_DELAY)),
+            None if entry.timer.is_none() => drop(self.keys.remove(&key)),
+            None => {}
+        }
+    }
+}
+
+impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
+    pub fn new(name: &'static str, registry: &Registry) -> prometheus::Result<Arc<Self>> {
+        let opts = |metric: &str, help: &str| Opts::new(metric, help).const_label("queue", name);
+        let depth = IntGauge::with_opts(opts("fleetpost_queue_depth", "Keys waiting for a worker."))?;
+        let runs = IntCounterVec::new(opts("fleetpost_reconciles_total", "Finished reconciles."), &["result"])?;
+        let seconds =
+            Histogram::with_opts(HistogramOpts::from(opts("fleetpost_reconcile_seconds", "Time per reconcile.")))?;
+        registry.register(Box::new(depth.clone()))?;
+        registry.register(Box::new(runs.clone()))?;
+        registry.register(Box::new(seconds.clone()))?;
+        let state = State { ready: VecDeque::new(), timers: BTreeSet::new(), keys: HashMap::new() };
+        Ok(Arc::new(Self { name, state: Mutex::new(state), wake: Notify::new(), depth, runs, seconds }))
+    }
+
+    pub fn add(&self, key: K) {
+        self.state.lock().add(key);
+        self.wake.notify_one();
+    }
+
+    /// Runs the key within `delay`. An earlier time that is already set stands, so a busy key is never starved.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.state.lock().add_at(key, Instant::now() + delay.min(LONGEST_DELAY));
+        self.wake.notify_one();
+    }
+
+    /// Works the queue until the future is dropped, which also cancels the work in flight.
+    pub async fn run<F>(&self, workers: usize, reconcile: impl Fn(K) -> F)
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let mut tasks = JoinSet::new();
+        let mut running = HashMap::new();
+        loop {
+            let next_timer = {
+                let mut state = self.state.lock();
+                state.fire_timers(Instant::now());
+                while running.len() < workers
+                    && let Some(key) = state.start_next()
+                {
+                    running.insert(tasks.spawn(reconcile(key.clone())).id(), (key, Instant::now()));
+                }
+                self.depth.set(state.ready.len() as i64);
+                state.timers.first().map_or_else(|| Instant::now() + LONGEST_DELAY, |(at, _)| *at)
+            };
+            let (id, outcome) = tokio::select! {
+                () = self.wake.notified() => continue,
+                () = tokio::time::sleep_until(next_timer) => continue,
+                Some(joined) = tasks.join_next_with_id() => joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into()))),
+            };
+            if let Some((key, started)) = running.remove(&id) {
+                self.seconds.observe(started.elapsed().as_secs_f64());
+                self.runs.with_label_values(&[if outcome.is_ok() { "success" } else { "error" }]).inc();
+                let outcome = outcome.map_err(|error| self.log(&key, &error));
+                self.state.lock().finish(key, outcome);
+            }
+        }
+    }
+
+    fn log(&self, key: &K, error: &anyhow::Error) {
+        let cause = describe(error.as_ref());
+        // Losing a race with another writer is routine.
+        if error.downcast_ref().and_then(status_code) == Some(409) {
+            tracing::debug!(queue = self.name, %key, cause, "conflict; retrying");
+        } else {
+            let step =
+                (error.downcast_ref::<kube::Error>().is_none() || error.chain().len() > 2).then(|| error.to_string());
+            tracing::warn!(queue = self.name, %key, step, cause, "reconcile failed; retrying");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state() -> State<u8> {
+        State { ready: VecDeque::new(), timers: BTreeSet::new(), keys: HashMap::new() }
+    }
+
+    #[test]
+    fn a_key_added_while_it_runs_waits_behind_the_others() {
+        let mut state = state();
+        state.add(1);
+        assert_eq!(state.start_next(), Some(1));
+        [1, 1, 2].into_iter().for_each(|key| state.add(key));
+        assert_eq!(state.ready, [2]);
+        state.finish(1, Ok(None));
+        assert_eq!(state.ready, [2, 1]);
+    }
+
+    #[test]
+    fn the_earliest_timer_stands_and_a_finished_key_is_forgotten() {
+        let (mut state, now) = (state(), Instant::now());
+        for seconds in [5, 2, 9] {
+            state.add_at(1, now + Duration::from_secs(seconds));
+        }
+        assert_eq!(state.fire_timers(now), Some(now + Duration::from_secs(2)));
+        assert_eq!(state.fire_timers(now + Duration::from_secs(2)), None);
+        assert_eq!(state.start_next(), Some(1));
+        state.finish(1, Ok(None));
+        assert!(state.keys.is_empty());
+    }
+}
