@@ -1,6 +1,7 @@
 //! The `fleetpost` binary.
 
 mod crds;
+mod sandbox;
 
 use std::process::ExitCode;
 
@@ -17,11 +18,15 @@ struct Cli {
 enum Command {
     /// Print the CustomResourceDefinitions that a hub needs
     Crds(crds::Args),
+    /// Run a hub and its members on this machine, on real control planes
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Crds(args) => crds::run(&args),
+        Command::Sandbox(command) => sandbox::run(command),
     }
 }
 

@@ -1,0 +1,5 @@
+//! End-to-end tests, a module to a subject. They are one binary so that they can share a fleet.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod sandbox;
