@@ -1,0 +1,41 @@
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+FLEETPOST := $(TARGET)/debug/fleetpost
+SANDBOX ?= .sandbox
+
+# The end-to-end tests mostly wait, so more of them can run than there are cores.
+export RUST_TEST_THREADS ?= 8
+
+.PHONY: help build demo demo-stop test lint crds release bench bench-scale
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build target/debug/fleetpost
+	$(CARGO) build --workspace --locked
+
+demo: build ## Start a hub and two members, and place an example on them
+	@examples/demo/run.sh "$(FLEETPOST)" "$(SANDBOX)"
+
+demo-stop: ## Stop the demo's clusters
+	@"$(FLEETPOST)" sandbox down --dir "$(SANDBOX)"
+
+test: ## Run the unit and end-to-end tests; ARGS=name picks some
+	$(CARGO) test --workspace --locked --no-fail-fast -- $(ARGS)
+
+lint: ## Check formatting, and run clippy with warnings denied
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+
+crds: build ## Write config/crd from the Rust types
+	rm -rf config/crd
+	"$(FLEETPOST)" crds --dir config/crd
+
+release: ## Build target/release/fleetpost
+	$(CARGO) build --workspace --locked --release
+
+bench: release ## Measure on three real members; ARGS=--help lists the options
+	"$(TARGET)/release/fleetpost-bench" members $(ARGS)
+
+bench-scale: release ## Measure a real hub with 1,000 simulated members; ARGS=--help lists the options
+	"$(TARGET)/release/fleetpost-bench" scale $(ARGS)
