@@ -1,6 +1,7 @@
 //! One user's view of one cluster.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ pub struct Cluster {
     pub name: String,
     pub kubeconfig: PathBuf,
     pub rest: Rest,
-    pub(crate) kubectl_flags: Vec<String>,
+    kubectl_flags: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -31,6 +32,13 @@ pub struct Applied {
 }
 
 impl Cluster {
+    #[track_caller]
+    pub fn connect(name: &str, kubeconfig: &Path) -> Self {
+        let rest = block_on(Rest::connect(&must("read the kubeconfig", fs::read_to_string(kubeconfig))));
+        let rest = must("connect", rest);
+        Self { name: name.to_owned(), kubeconfig: kubeconfig.to_owned(), rest, kubectl_flags: Vec::new() }
+    }
+
     /// The same cluster, impersonating a user.
     pub fn as_user(&self, user: &str, groups: &[&str]) -> Self {
         let mut cluster = Self { rest: self.rest.impersonating(user, groups), ..self.clone() };

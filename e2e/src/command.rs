@@ -48,8 +48,9 @@ pub fn fleetpost(args: &[&str]) -> Output {
     run(Command::new(fleetpost_binary()).args(args), "")
 }
 
+/// Runs any command to its end, from the root of the checkout.
 #[track_caller]
-pub(crate) fn run(command: &mut Command, input: &str) -> Output {
+pub fn run(command: &mut Command, input: &str) -> Output {
     command.current_dir(repository()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = must("start the command", command.spawn());
     let stdin = child.stdin.take();

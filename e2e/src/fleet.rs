@@ -1,9 +1,8 @@
 //! The fleets that tests run on.
 
-use std::fs;
 use std::sync::OnceLock;
 
-use fleetpost_sandbox::{ControlPlane, Options, Process, Rest};
+use fleetpost_sandbox::{ControlPlane, Options, Process};
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 
@@ -60,12 +59,7 @@ impl Fleet {
     }
 
     fn new(sandbox: fleetpost_sandbox::Fleet, slot: Option<Slot>) -> Self {
-        let cluster = |plane: &ControlPlane| Cluster {
-            name: plane.name.clone(),
-            kubeconfig: plane.kubeconfig.clone(),
-            rest: plane.admin.clone(),
-            kubectl_flags: Vec::new(),
-        };
+        let cluster = |plane: &ControlPlane| Cluster::connect(&plane.name, &plane.kubeconfig);
         let members = sandbox.members.iter().map(|member| cluster(&member.cluster)).collect();
         Self { hub: cluster(&sandbox.hub), members, sandbox, slot }
     }
@@ -77,9 +71,7 @@ impl Fleet {
     /// The hub, with the credential of a member's agent.
     #[track_caller]
     pub fn hub_as_member(&self, number: usize) -> Cluster {
-        let kubeconfig = self.sandbox.members[number - 1].hub_kubeconfig.clone();
-        let rest = block_on(Rest::connect(&must("read the credential", fs::read_to_string(&kubeconfig))));
-        Cluster { kubeconfig, rest: must("connect", rest), ..self.hub.clone() }
+        Cluster::connect(&self.hub.name, &self.sandbox.members[number - 1].hub_kubeconfig)
     }
 
     /// The `fleetpost hub` process.

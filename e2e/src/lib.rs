@@ -23,7 +23,7 @@ mod wait;
 use std::sync::LazyLock;
 
 pub use cluster::{Applied, Cluster};
-pub use command::{Output, fleetpost, fleetpost_binary, repository};
+pub use command::{Output, fleetpost, fleetpost_binary, repository, run};
 pub use fleet::Fleet;
 pub use fleetpost_sandbox::audit::{AGENT_USER, HUB_USER, Mark, Request};
 pub use fleetpost_sandbox::conditions::{condition, is_current, is_true};

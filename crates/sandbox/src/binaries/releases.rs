@@ -2,12 +2,16 @@
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, Permissions};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
+use ureq::Body;
+use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{ETCD_VERSION, KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
 use crate::process::output_of;
@@ -29,14 +33,14 @@ pub fn fetch(sites: &Sites, into: &Path) -> Result<()> {
 
     for program in KUBERNETES_PROGRAMS {
         let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{program}", sites.kubernetes);
-        let checksum = text(&format!("{url}.sha256"))?;
+        let checksum = get(&format!("{url}.sha256"))?.read_to_string()?;
         download(&url, checksum.trim(), &bin.join(program))?;
         fs::set_permissions(bin.join(program), Permissions::from_mode(0o755))?;
     }
 
     let release = format!("{}/v{ETCD_VERSION}", sites.etcd);
     let name = format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
-    let checksums = text(&format!("{release}/SHA256SUMS"))?;
+    let checksums = get(&format!("{release}/SHA256SUMS"))?.read_to_string()?;
     let checksum = checksums.lines().find_map(|line| line.strip_suffix(&name));
     let checksum = checksum.with_context(|| format!("{release}/SHA256SUMS does not list {name}"))?;
     let archive = into.join(&name);
@@ -52,24 +56,26 @@ fn architecture() -> Result<&'static str> {
     }
 }
 
-fn curl(url: &str) -> Command {
-    let mut command = Command::new("curl");
-    command.args(["--fail", "--location", "--retry", "3", "--proto-redir", "=https", url]);
-    command
-}
-
-fn text(url: &str) -> Result<String> {
-    let body = output_of(curl(url).args(["--silent", "--show-error"])).with_context(|| format!("cannot get {url}"))?;
-    Ok(String::from_utf8(body)?)
+fn get(url: &str) -> Result<Body> {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(rustls::ClientConfig::builder().crypto_provider().clone());
+    let patience = Some(Duration::from_secs(60));
+    let request = ureq::get(url).config().tls_config(tls.build()).timeout_connect(patience).timeout_per_read(patience);
+    let response = request.https_only(url.starts_with("https:")).build().call();
+    Ok(response.with_context(|| format!("cannot get {url}"))?.into_body())
 }
 
 fn download(url: &str, checksum: &str, file: &Path) -> Result<()> {
-    eprintln!("{url}");
-    output_of(curl(url).arg("--progress-bar").arg("--output").arg(file))
-        .with_context(|| format!("cannot get {url}"))?;
-    let found = hex::encode(Sha256::digest(fs::read(file)?));
+    let mut body = get(url)?.into_reader();
+    let mut bytes = Vec::new();
+    while body.by_ref().take(4_000_000).read_to_end(&mut bytes).with_context(|| format!("cannot get {url}"))? > 0 {
+        eprint!("\r{url}: {} MB", bytes.len() / 1_000_000);
+    }
+    eprintln!();
+    let found = hex::encode(Sha256::digest(&bytes));
     ensure!(found == checksum, "{url} has the SHA-256 checksum {found}, but {checksum} is published for it");
-    Ok(())
+    Ok(fs::write(file, bytes)?)
 }
 
 #[cfg(test)]
@@ -127,8 +133,9 @@ mod tests {
     #[test]
     fn downloads_become_programs() {
         let into = fetch_from(published()).unwrap();
-        let printed = output_of(&mut Command::new(into.path().join("bin/kubectl"))).unwrap();
-        assert_eq!(printed, b"kubectl\n");
+        let kubectl = into.path().join("bin/kubectl");
+        assert_eq!(fs::read_to_string(&kubectl).unwrap(), "#!/bin/sh\necho kubectl\n");
+        assert_eq!(kubectl.metadata().unwrap().permissions().mode() & 0o777, 0o755);
         assert!(into.path().join("bin/etcd").is_file());
     }
 
