@@ -161,3 +161,9 @@ enums! {
 fn default_skew() -> u32 {
     1
 }
+
+impl Policy {
+    pub fn cluster_affinity(&self) -> Option<&ClusterAffinity> {
+        self.affinity.as_ref()?.cluster_affinity.as_ref()
+    }
+}

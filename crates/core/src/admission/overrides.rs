@@ -1,0 +1,90 @@
+//! The rules for overrides.
+
+use fleetpost_api::overrides::{OverrideRule, OverrideSpec, OverrideType, PatchOp, PatchOperation};
+use fleetpost_api::placement::{ResourceSelector, Scope};
+use serde_json::Value;
+
+use super::{Faults, repeats};
+use crate::labels;
+use crate::overrides::check_variables;
+
+/// Leaves room for what wraps a manifest in a part, whose reader stops at 128 levels.
+const MAX_DEPTH: usize = 100;
+
+/// The rules that need no other object. `namespace` is that of a ResourceOverride.
+pub fn override_spec(namespace: Option<&str>, spec: &OverrideSpec) -> Vec<String> {
+    let mut faults = Faults::default();
+    let namespaced_placement = spec.placement.as_ref().is_some_and(|placement| placement.scope == Scope::Namespaced);
+    faults.refuse_if(
+        namespace.is_none() && namespaced_placement,
+        "spec.placement.scope",
+        "a ClusterResourceOverride can name only a ClusterResourcePlacement",
+    );
+    let targets: Vec<_> = spec.selectors().map(target).collect();
+    for (index, selector) in spec.selectors().enumerate() {
+        let path = selector_path(namespace, index);
+        let by_name = selector.name().is_some() && selector.label_selector.is_none();
+        faults.refuse_if(!by_name, &path, "an override selects by name, and not by labels");
+        faults.refuse_if(repeats(&targets, index), &path, "repeats an earlier selector");
+    }
+    for (index, rule) in spec.policy.override_rules.iter().enumerate() {
+        check_rule(&mut faults, &format!("spec.policy.overrideRules[{index}]"), rule);
+    }
+    faults.0
+}
+
+fn selector_path(namespace: Option<&str>, index: usize) -> String {
+    format!("spec.{}[{index}]", if namespace.is_some() { "resourceSelectors" } else { "clusterResourceSelectors" })
+}
+
+fn target(selector: &ResourceSelector) -> (&str, &str, &str, Option<&str>) {
+    (&selector.group, &selector.version, &selector.kind, selector.name())
+}
+
+fn check_rule(faults: &mut Faults, path: &str, rule: &OverrideRule) {
+    for (index, term) in rule.cluster_selector.iter().flat_map(|all| &all.cluster_selector_terms).enumerate() {
+        let result = match &term.label_selector {
+            Some(selector) if term.property_selector.is_none() && term.property_sorter.is_none() => {
+                labels::validate(selector)
+            }
+            _ => Err("an override selects clusters by labelSelector, and by nothing else".to_owned()),
+        };
+        faults.check(format_args!("{path}.clusterSelector.clusterSelectorTerms[{index}]"), result);
+    }
+    faults.refuse_if(
+        (rule.override_type == OverrideType::Delete) != rule.json_patch_overrides.is_empty(),
+        path,
+        "jsonPatchOverrides is required for JSONPatch, and is not for Delete",
+    );
+    for (index, operation) in rule.json_patch_overrides.iter().enumerate() {
+        faults.check(format_args!("{path}.jsonPatchOverrides[{index}]"), check_operation(operation));
+    }
+}
+
+fn check_operation(PatchOperation { op, path, value }: &PatchOperation) -> Result<(), String> {
+    let segments: Vec<_> = path.strip_prefix('/').ok_or("the path must start with /")?.split('/').collect();
+    let fault = match segments[..] {
+        _ if segments.iter().any(|segment| segment.trim().is_empty()) => "the path has a blank segment",
+        _ if path.split('~').skip(1).any(|rest| !rest.starts_with(['0', '1'])) => {
+            "in a path, write ~ as ~0 and / as ~1"
+        }
+        ["kind" | "apiVersion" | "status", ..] => "kind, apiVersion and status cannot be overridden",
+        ["metadata", ref rest @ ..] if !matches!(rest, ["labels" | "annotations", ..]) => {
+            "of metadata, only labels and annotations can be overridden"
+        }
+        _ if *op == PatchOp::Remove && value.as_ref().is_some_and(|value| value != "") => "remove takes no value",
+        _ if segments.len() + value.as_ref().map_or(0, depth) > MAX_DEPTH => {
+            return Err(format!("the path and the value nest more than {MAX_DEPTH} levels deep"));
+        }
+        _ => return value.iter().try_for_each(check_variables),
+    };
+    Err(fault.to_owned())
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(list) => 1 + list.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
