@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod digest;
 pub mod labels;
+pub mod manifest;
 pub mod overrides;
 pub mod part;
 pub mod quantity;
