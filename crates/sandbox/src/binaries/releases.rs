@@ -57,9 +57,11 @@ fn architecture() -> Result<&'static str> {
 }
 
 fn get(url: &str) -> Result<Body> {
+    #[allow(deprecated, reason = "ring has no post-quantum algorithms, but it is the provider that kube is built with")]
+    let provider = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(rustls::ClientConfig::builder().crypto_provider().clone());
+        .unversioned_rustls_crypto_provider(provider.into());
     let patience = Some(Duration::from_secs(60));
     let request = ureq::get(url).config().tls_config(tls.build()).timeout_connect(patience).timeout_per_read(patience);
     let response = request.https_only(url.starts_with("https:")).build().call();
