@@ -1,15 +1,16 @@
 //! The rules for overrides.
 
-use fleetpost_api::overrides::{OverrideRule, OverrideSpec, OverrideType, PatchOp, PatchOperation};
+use fleetpost_api::overrides::{Override, OverrideRule, OverrideSpec, OverrideType, PatchOp, PatchOperation};
 use fleetpost_api::placement::{ResourceSelector, Scope};
 use serde_json::Value;
 
 use super::{Faults, repeats};
 use crate::labels;
+use crate::manifest::MAX_DEPTH;
 use crate::overrides::check_variables;
 
-/// Leaves room for what wraps a manifest in a part, whose reader stops at 128 levels.
-const MAX_DEPTH: usize = 100;
+/// On the hub, or in one namespace.
+const MAX_OVERRIDES: usize = 100;
 
 /// The rules that need no other object. `namespace` is that of a ResourceOverride.
 pub fn override_spec(namespace: Option<&str>, spec: &OverrideSpec) -> Vec<String> {
@@ -33,7 +34,35 @@ pub fn override_spec(namespace: Option<&str>, spec: &OverrideSpec) -> Vec<String
     faults.0
 }
 
-fn selector_path(namespace: Option<&str>, index: usize) -> String {
+/// The rules between an override and all the stored ones of its kind and namespace.
+pub fn override_among(new: &Override, old: Option<&Override>, stored: &[Override]) -> Vec<String> {
+    let mut faults = Faults::default();
+    let others: Vec<_> = stored.iter().filter(|other| other.metadata.name != new.metadata.name).collect();
+    let namespace = new.metadata.namespace.as_deref();
+    if old.is_none() && others.len() >= MAX_OVERRIDES {
+        let place = if namespace.is_some() { "namespace" } else { "hub" };
+        faults.0.push(format!("the {place} already has {MAX_OVERRIDES} overrides, which is the limit"));
+    }
+    for (index, selector) in new.spec.selectors().enumerate() {
+        let claims = |other: &Override| other.spec.selectors().any(|theirs| target(theirs) == target(selector));
+        if let Some(other) = others.iter().find(|other| claims(other)).filter(|_| !old.is_some_and(claims)) {
+            let other = other.metadata.name.as_deref().unwrap_or_default();
+            faults
+                .add(selector_path(namespace, index), format_args!("the override {other} already selects this object"));
+        }
+    }
+    faults.0
+}
+
+/// A warning for the commonest slip: a ResourcePlacement named without its scope. `exists` is by scope.
+pub fn override_misses(spec: &OverrideSpec, exists: impl Fn(Scope) -> bool) -> Option<String> {
+    let name = &spec.placement.as_ref().filter(|placement| placement.scope == Scope::Cluster)?.name;
+    (!exists(Scope::Cluster) && exists(Scope::Namespaced)).then(|| {
+        format!("there is no ClusterResourcePlacement {name}; for the ResourcePlacement, set spec.placement.scope: Namespaced")
+    })
+}
+
+pub(super) fn selector_path(namespace: Option<&str>, index: usize) -> String {
     format!("spec.{}[{index}]", if namespace.is_some() { "resourceSelectors" } else { "clusterResourceSelectors" })
 }
 

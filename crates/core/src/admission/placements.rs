@@ -1,10 +1,13 @@
 //! The rules for placements.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use fleetpost_api::placement::{Placement, PlacementSpec, ReportBackDestination, Scope};
 use fleetpost_api::policy::PlacementType;
 use fleetpost_api::reference::Name;
 
-use super::{Faults, policy, repeats};
+use super::authority::selected_namespace;
+use super::{Faults, Served, Type, Verdict, policy, repeats};
 use crate::{labels, windows};
 
 /// The rules that need no cluster, beyond those in the CRD.
@@ -45,4 +48,55 @@ pub fn placement(placement: &Placement) -> Vec<String> {
         faults.check(&path, labels::check_dns_subdomain(&dependency.name));
     }
     faults.0
+}
+
+pub fn placement_edit(new: &Placement, old: &Placement) -> Vec<String> {
+    let mut faults = Faults::default();
+    let kept = old.spec.policy.tolerations.iter().all(|toleration| new.spec.policy.tolerations.contains(toleration));
+    faults.refuse_if(!kept, "spec.policy.tolerations", "a toleration can be added, but not changed or removed");
+    faults.0
+}
+
+/// A kind that has gone since `old` selected it is only a warning, so that the placement can still be edited.
+pub fn selector_scopes(new: &Placement, old: Option<&Placement>, served: &Served) -> Verdict {
+    let selectors = &new.spec.resource_selectors;
+    let in_namespace = new.metadata.namespace.is_some();
+    let mut verdict = Verdict::default();
+    for (index, selector) in selectors.iter().enumerate() {
+        let type_ = Type::from(selector);
+        let unchanged = old.is_some_and(|old| old.spec.resource_selectors.contains(selector));
+        let (list, message) = match served.get(&type_).map(|served| served.namespaced) {
+            None if unchanged => (&mut verdict.warnings, "is no longer served by the hub"),
+            None => (&mut verdict.faults, "is not served by the hub; to place it all the same, wrap it in an envelope"),
+            Some(false) if in_namespace => (&mut verdict.faults, "is cluster-scoped; use a ClusterResourcePlacement"),
+            Some(true) if selected_namespace(new).is_none() => (
+                &mut verdict.faults,
+                "is namespaced; use a ResourcePlacement, or select its Namespace with NamespaceWithResourceSelectors",
+            ),
+            Some(_) => continue,
+        };
+        list.push(format!("spec.resourceSelectors[{index}]: the kind {type_} {message}"));
+    }
+    verdict
+}
+
+/// The shortest cycle through `placement`, given what each placement depends on.
+pub fn dependency_cycle(placement: &Name, dependencies: &BTreeMap<Name, Vec<Name>>) -> Option<String> {
+    let mut reached_from = BTreeMap::new();
+    let mut queue = VecDeque::from([placement]);
+    while let Some(name) = queue.pop_front() {
+        for next in dependencies.get(name).into_iter().flatten() {
+            if next == placement {
+                let back = std::iter::successors(Some(name), |name| reached_from.get(name).copied());
+                let mut cycle: Vec<_> = [placement].into_iter().chain(back).map(|name| name.name.as_str()).collect();
+                cycle.reverse();
+                return Some(format!("spec.dependsOn: would close the cycle {}", cycle.join(" -> ")));
+            }
+            reached_from.entry(next).or_insert_with(|| {
+                queue.push_back(next);
+                name
+            });
+        }
+    }
+    None
 }
