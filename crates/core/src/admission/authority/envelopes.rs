@@ -42,16 +42,12 @@ pub fn envelope(
     };
     let mut needs = Vec::new();
     let is_edited = |object: &&Wrapped| before.iter().all(|earlier| earlier.content != object.content);
-    for Wrapped { key, content: Content { id, manifest, data_source, .. } } in now.iter().filter(is_edited) {
+    for Wrapped { key, content: Content { id, manifest, .. } } in now.iter().filter(is_edited) {
         let cause = format!("key {key:?}");
         needs.extend([need(&cause, id, &["create"]), need(&cause, id, WRITE)]);
         let annotation = |name| manifest["metadata"]["annotations"][name].as_str().map(str::trim);
         if annotation(PRUNE) == Some("enabled") || annotation(RECREATE).is_some() {
             needs.push(need(&format!("{cause} may delete an object that it did not create"), id, &["delete"]));
-        }
-        if let Some(secret) = data_source {
-            let read = Right::read_secrets(secret.namespace()).named(Some(&secret.name));
-            needs.push(Need::any_of(format_args!("dataFrom of {cause}"), [read]));
         }
         let namespace = id.namespace.as_deref();
         match rbac::kind(&id.into()) {
@@ -69,6 +65,12 @@ pub fn envelope(
             }
             None => {}
         }
+    }
+    // New labels can bring the envelope, and so its Secrets, under another placement.
+    let relabelled = old.is_some_and(|old| old.metadata.labels != new.metadata.labels);
+    for Wrapped { key, content } in now.iter().filter(|object| relabelled || is_edited(object)) {
+        let read = content.data_source.as_ref().map(Right::read_secret);
+        needs.extend(read.map(|right| Need::any_of(format_args!("dataFrom of key {key:?}"), [right])));
     }
     let kept: BTreeSet<_> = now.iter().map(|object| Identity::of(&object.content.id)).collect();
     for Wrapped { key, content: Content { id, in_scope, .. } } in &before {

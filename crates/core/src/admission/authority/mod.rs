@@ -8,9 +8,11 @@ mod tests;
 
 use std::fmt;
 
+use fleetpost_api::health_rule::HealthRuleSpec;
 use fleetpost_api::kinds::PLACEMENT_GROUP;
 use fleetpost_api::member::MemberCluster;
 use fleetpost_api::names::PARTS_NAMESPACE;
+use fleetpost_api::reference::Name;
 
 pub use self::envelopes::{bound_roles, envelope};
 pub use self::rbac::{Role, RoleName};
@@ -52,7 +54,11 @@ impl Right {
         Self::new(ANY, ANY, ANY, namespace)
     }
 
-    pub fn read_secrets(namespace: Option<&str>) -> Self {
+    fn read_secret(secret: &Name) -> Self {
+        Self::read_secrets(secret.namespace()).named(Some(&secret.name))
+    }
+
+    fn read_secrets(namespace: Option<&str>) -> Self {
         Self::new("get", "", "secrets", namespace)
     }
 
@@ -120,6 +126,12 @@ pub fn member_cluster(new: &MemberCluster, old: Option<&MemberCluster>) -> Vec<N
     let changed = old.is_none_or(|old| old.spec.identity != new.spec.identity);
     let need = || Need::any_of("spec.identity can read what is placed", [Right::read_secrets(Some(PARTS_NAMESPACE))]);
     changed.then(need).into_iter().collect()
+}
+
+/// What a rule says of a Secret's health can spell out its values.
+pub fn health_rule(rule: &HealthRuleSpec) -> Vec<Need> {
+    let need = || Need::any_of("a rule for Secrets can read them", [Right::read_secrets(None)]);
+    (rule.group.is_empty() && rule.kind == "Secret").then(need).into_iter().collect()
 }
 
 /// A right inside a namespace can extend to the Namespace object, so it must not be enough to lift its limits.

@@ -48,7 +48,7 @@ pub fn placement(placement: &Placement, served: &Served, envelopes: &[Envelope])
         for entry in envelope.entries() {
             let wrapped = ResourceId::of(entry.manifest);
             let right = match unwrap::data_source(envelope, &entry) {
-                Some(Ok(secret)) => Right::read_secrets(secret.namespace()).named(Some(&secret.name)),
+                Some(Ok(secret)) => Right::read_secret(&secret),
                 _ if wrapped.group.is_empty() && wrapped.kind == "Secret" => {
                     let plural = Envelope::kind_in(name.namespace()).plural;
                     Right::new("get", PLACEMENT_GROUP, plural, name.namespace()).named(Some(&name.name))
