@@ -68,10 +68,23 @@ spec:
                 description: The revision's number, from 0.
                 format: int64
                 type: integer
-              lapsedPin:
-                description: >-
-                  The value of the pin-revision annotation that was in force when this revision
-                  was cut, and so has lapsed.
+              kinds:
+                description: The kinds of the objects.
+                items:
+                  properties:
+                    group:
+                      description: The API group; empty for the core group.
+                      type: string
+                    kind:
+                      description: The kind.
+                      type: string
+                  required:
+                  - group
+                  - kind
+                  type: object
+                type: array
+              outline:
+                description: The digest of the list of objects.
                 type: string
               overrides:
                 description: The overrides that select any of the content, as they then stood.
@@ -151,8 +164,14 @@ spec:
               placement:
                 description: The placement's name.
                 type: string
+              proven:
+                description: >-
+                  Whether the revision has been available on every cluster, after which it is not
+                  rolled back. It is recorded only for a placement that rolls back on failure.
+                type: boolean
             required:
             - index
+            - outline
             - placement
             type: object
             x-kubernetes-map-type: atomic
@@ -213,10 +232,23 @@ spec:
                 description: The revision's number, from 0.
                 format: int64
                 type: integer
-              lapsedPin:
-                description: >-
-                  The value of the pin-revision annotation that was in force when this revision
-                  was cut, and so has lapsed.
+              kinds:
+                description: The kinds of the objects.
+                items:
+                  properties:
+                    group:
+                      description: The API group; empty for the core group.
+                      type: string
+                    kind:
+                      description: The kind.
+                      type: string
+                  required:
+                  - group
+                  - kind
+                  type: object
+                type: array
+              outline:
+                description: The digest of the list of objects.
                 type: string
               overrides:
                 description: The overrides that select any of the content, as they then stood.
@@ -296,8 +328,14 @@ spec:
               placement:
                 description: The placement's name.
                 type: string
+              proven:
+                description: >-
+                  Whether the revision has been available on every cluster, after which it is not
+                  rolled back. It is recorded only for a placement that rolls back on failure.
+                type: boolean
             required:
             - index
+            - outline
             - placement
             type: object
             x-kubernetes-map-type: atomic
@@ -358,10 +396,23 @@ spec:
                 description: The revision's number, from 0.
                 format: int64
                 type: integer
-              lapsedPin:
-                description: >-
-                  The value of the pin-revision annotation that was in force when this revision
-                  was cut, and so has lapsed.
+              kinds:
+                description: The kinds of the objects.
+                items:
+                  properties:
+                    group:
+                      description: The API group; empty for the core group.
+                      type: string
+                    kind:
+                      description: The kind.
+                      type: string
+                  required:
+                  - group
+                  - kind
+                  type: object
+                type: array
+              outline:
+                description: The digest of the list of objects.
                 type: string
               overrides:
                 description: The overrides that select any of the content, as they then stood.
@@ -441,8 +492,14 @@ spec:
               placement:
                 description: The placement's name.
                 type: string
+              proven:
+                description: >-
+                  Whether the revision has been available on every cluster, after which it is not
+                  rolled back. It is recorded only for a placement that rolls back on failure.
+                type: boolean
             required:
             - index
+            - outline
             - placement
             type: object
             x-kubernetes-map-type: atomic

@@ -203,7 +203,8 @@ spec:
                 - graceSeconds
                 type: object
               record:
-                default: {}
+                default:
+                  shippedSequence: 0
                 description: The hub's own notes, which the agent ignores.
                 properties:
                   departure:
@@ -213,6 +214,21 @@ spec:
                     - Evicted
                     - FailedOver
                     type: string
+                  dependsOn:
+                    description: The placements that must stay on the cluster until this one has left it.
+                    items:
+                      description: An object's name, with its namespace unless it is cluster-scoped.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: Absent for a cluster-scoped object.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
                   lastGood:
                     description: The last revision that was available here before the present one.
                     format: int64
@@ -260,6 +276,11 @@ spec:
                     description: When parts last changed.
                     format: date-time
                     type: string
+                  shippedSequence:
+                    default: 0
+                    description: The sequence at which parts last changed.
+                    format: int64
+                    type: integer
                 type: object
               revision:
                 description: The index of the revision that parts come from.

@@ -477,8 +477,15 @@ spec:
                 required:
                 - stageName
                 type: object
+              finishedAt:
+                description: When the run succeeded or failed.
+                format: date-time
+                type: string
               placementUid:
                 description: The UID of the placement that the run was planned for.
+                type: string
+              policyDigest:
+                description: The digest of the placement's policy when the run was planned.
                 type: string
               policyObservedClusterCount:
                 description: The number of clusters picked when the run was planned.
@@ -1379,8 +1386,15 @@ spec:
                 required:
                 - stageName
                 type: object
+              finishedAt:
+                description: When the run succeeded or failed.
+                format: date-time
+                type: string
               placementUid:
                 description: The UID of the placement that the run was planned for.
+                type: string
+              policyDigest:
+                description: The digest of the placement's policy when the run was planned.
                 type: string
               policyObservedClusterCount:
                 description: The number of clusters picked when the run was planned.
@@ -2281,8 +2295,15 @@ spec:
                 required:
                 - stageName
                 type: object
+              finishedAt:
+                description: When the run succeeded or failed.
+                format: date-time
+                type: string
               placementUid:
                 description: The UID of the placement that the run was planned for.
+                type: string
+              policyDigest:
+                description: The digest of the placement's policy when the run was planned.
                 type: string
               policyObservedClusterCount:
                 description: The number of clusters picked when the run was planned.

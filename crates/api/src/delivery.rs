@@ -62,6 +62,11 @@ structs! {
         pub pick: Option<Pick>,
         /// When parts last changed.
         pub shipped_at: Option<MicroTime>,
+        /// The sequence at which parts last changed.
+        #[serde(default)]
+        pub shipped_sequence: i64,
+        /// The placements that must stay on the cluster until this one has left it.
+        pub depends_on: Vec<Name>,
         /// The last revision that was available here before the present one.
         pub last_good: Option<i64>,
         /// The digest of the list of objects in the present revision.

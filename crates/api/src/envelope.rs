@@ -27,8 +27,16 @@ resource! {
 }
 
 /// A complete Kubernetes object.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
 pub struct Manifest(#[schemars(schema_with = "schema::manifest")] pub Value);
+
+impl<'de> serde::Deserialize<'de> for Manifest {
+    /// One that is nested past the parser's limit reads as null, so that it fails its own key and not the envelope.
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<serde_json::value::RawValue>::deserialize(deserializer)?;
+        Ok(Self(serde_json::from_str(raw.get()).unwrap_or_default()))
+    }
+}
 
 structs! {
     pub struct EnvelopeSpec {

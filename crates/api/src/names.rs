@@ -14,6 +14,10 @@ pub fn member_namespace(cluster: &str) -> String {
 
 pub mod label {
     pub const MEMBER_NAME: &str = "kubernetes-fleet.io/member-name";
+    /// On what the hub makes for a member: the UID of its MemberCluster.
+    pub const MEMBER_UID: &str = "fleetpost.dev/member-uid";
+    /// On a run that the hub started for a placement's `stagedStrategyName`.
+    pub const AUTOMATIC_RUN: &str = "fleetpost.dev/automatic";
     pub const PARENT_PLACEMENT: &str = "kubernetes-fleet.io/parent-CRP";
     pub const RESOURCE_INDEX: &str = "kubernetes-fleet.io/resource-index";
     pub const LATEST_SNAPSHOT: &str = "kubernetes-fleet.io/is-latest-snapshot";
@@ -36,7 +40,6 @@ pub mod annotation {
 
 pub mod finalizer {
     pub const PLACEMENT: &str = "fleetpost.dev/withdraw";
-    pub const MEMBER: &str = "fleetpost.dev/leave";
 }
 
 pub mod property {

@@ -42,6 +42,9 @@ structs! {
         pub failure: Option<Failure>,
         /// When a window next opens for a cluster that waits for one.
         pub next_window: Option<Time>,
+        /// Stands in for the long lists in a cached copy that has dropped them. It is never sent.
+        #[serde(skip)]
+        pub digest: String,
     }
 
     #[derive(Copy, Eq)]

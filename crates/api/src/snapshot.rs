@@ -22,10 +22,23 @@ structs! {
         pub parts: Vec<PartRef>,
         /// The overrides that select any of the content, as they then stood.
         pub overrides: Option<PartRef>,
+        /// The digest of the list of objects.
+        pub outline: String,
+        /// The kinds of the objects.
+        pub kinds: Vec<GroupKind>,
         /// Why the revision failed, if it was rolled back. It is not shipped again.
         pub failure: Option<Failure>,
-        /// The value of the pin-revision annotation that was in force when this revision was cut, and so has lapsed.
-        pub lapsed_pin: Option<String>,
+        /// Whether the revision has been available on every cluster, after which it is not rolled back. It is
+        /// recorded only for a placement that rolls back on failure.
+        pub proven: bool,
+    }
+
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct GroupKind {
+        /// The API group; empty for the core group.
+        pub group: String,
+        /// The kind.
+        pub kind: String,
     }
 
     pub struct Failure {

@@ -117,6 +117,10 @@ structs! {
         pub resource_snapshot_index_used: Option<String>,
         /// The UID of the placement that the run was planned for.
         pub placement_uid: Option<String>,
+        /// The digest of the placement's policy when the run was planned.
+        pub policy_digest: Option<String>,
+        /// When the run succeeded or failed.
+        pub finished_at: Option<crate::MicroTime>,
         /// The number of clusters picked when the run was planned.
         pub policy_observed_cluster_count: Option<u32>,
         /// The placement's apply strategy when the run was planned.

@@ -1,7 +1,9 @@
 //! The `fleetpost` binary.
 
 mod crds;
+mod hub;
 mod sandbox;
+mod service;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controllers and the admission webhook against a hub cluster
+    Hub(hub::Args),
     /// Print the CustomResourceDefinitions that a hub needs
     Crds(crds::Args),
     /// Run a hub and its members on this machine, on real control planes
@@ -25,6 +29,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Hub(args) => hub::run(args),
         Command::Crds(args) => crds::run(&args),
         Command::Sandbox(command) => sandbox::run(command),
     }

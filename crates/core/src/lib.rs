@@ -2,12 +2,18 @@
 
 pub mod admission;
 pub mod digest;
+pub mod fold;
 pub mod labels;
 pub mod manifest;
+pub mod membership;
 pub mod overrides;
 pub mod part;
 pub mod quantity;
+pub mod render;
+pub mod revision;
+pub mod rollout;
 pub mod schedule;
+pub mod select;
 pub mod text;
 pub mod unwrap;
 pub mod windows;

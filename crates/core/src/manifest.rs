@@ -243,7 +243,7 @@ fn pointers(list: &str) -> Option<Vec<String>> {
     pointers.iter().all(is_allowed).then_some(pointers)
 }
 
-fn is_deeper_than(value: &Value, levels: usize) -> bool {
+pub(crate) fn is_deeper_than(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(_) | Value::Object(_) if levels == 0 => true,
         Value::Array(list) => list.iter().any(|child| is_deeper_than(child, levels - 1)),

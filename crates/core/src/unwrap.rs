@@ -58,7 +58,7 @@ pub fn unwrap(envelope: &Envelope, secret_data: impl Fn(&Name) -> Option<Map<Str
             fault: filled.err().map(|message| Fault { reason: DATA_FROM_FAILED.to_owned(), message }),
         }
     };
-    envelope.entries().map(item).collect()
+    envelope.entries().map(item).map(crate::revision::within_depth).collect()
 }
 
 /// The map under `key`, made if it is absent or null. Nothing if something else is there.

@@ -1,1 +1,81 @@
 //! Fleetpost's hub controllers and admission webhook.
+
+mod catalogue;
+mod coalesce;
+mod envelopes;
+mod index;
+mod janitor;
+mod members;
+mod objects;
+mod overrides;
+mod parts;
+mod placement;
+mod state;
+mod watches;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use fleetpost_api::ObjectMeta;
+use fleetpost_api::names::{PARTS_NAMESPACE, SYSTEM_NAMESPACE};
+use fleetpost_runtime::discovery::Discovery;
+use fleetpost_runtime::process::Probes;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::PostParams;
+use kube::{Api, Client};
+use state::Hub;
+
+pub struct Options {
+    pub webhook_listen: SocketAddr,
+    /// The Service in front of the webhook, when the hub runs in a pod.
+    pub webhook_service: Option<String>,
+}
+
+/// Runs the hub until the future is dropped.
+pub async fn run(client: Client, options: Options, probes: Probes) -> anyhow::Result<()> {
+    for name in [SYSTEM_NAMESPACE, PARTS_NAMESPACE] {
+        ensure_namespace(&client, name).await.with_context(|| format!("creating the namespace {name} on the hub"))?;
+    }
+    let discovery = Arc::new(Discovery::new(client.clone()));
+    let _ = options;
+    control(Hub::new(client, discovery, &probes.registry)?, &probes).await
+}
+
+async fn control(hub: Arc<Hub>, probes: &Probes) -> anyhow::Result<()> {
+    let _watches = watches::start(&hub, probes).await;
+    members::assess_all(&hub);
+    hub.placements.all().iter().for_each(|placement| placement::announce(&hub, placement));
+    probes.set_ready();
+    tracing::info!("hub started");
+
+    let queues = &hub.queues;
+    // Until every placement has been looked at, an envelope or override would seem to have none.
+    let followers = async {
+        hub.all_placements_checked().await;
+        tokio::join!(
+            queues.envelopes.run(4, |name| envelopes::reconcile(hub.clone(), name)),
+            queues.overrides.run(2, |name| overrides::reconcile(hub.clone(), name)),
+            hub.parts.collect_garbage(|| janitor::referenced_secrets(&hub)),
+        )
+    };
+    tokio::join!(
+        queues.members.run(8, |name| members::reconcile(hub.clone(), name)),
+        queues.placements.run(16, |name| placement::reconcile(hub.clone(), name)),
+        queues.deliveries.run(4, |name| janitor::reconcile(hub.clone(), name)),
+        followers,
+    );
+    Ok(())
+}
+
+async fn ensure_namespace(client: &Client, name: &str) -> kube::Result<()> {
+    let namespaces = Api::<Namespace>::all(client.clone());
+    if namespaces.get_opt(name).await?.is_some() {
+        return Ok(());
+    }
+    let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+    match namespaces.create(&PostParams::default(), &Namespace { metadata, ..Namespace::default() }).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        created => created.map(drop),
+    }
+}

@@ -100,7 +100,7 @@ impl<K: Clone + Ord + Hash> State<K> {
 impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
     pub fn new(name: &'static str, registry: &Registry) -> prometheus::Result<Arc<Self>> {
         let opts = |metric: &str, help: &str| Opts::new(metric, help).const_label("queue", name);
-        let depth = IntGauge::with_opts(opts("fleetpost_queue_depth", "Keys waiting for a worker."))?;
+        let depth = IntGauge::with_opts(opts("fleetpost_queue_depth", "Keys that are queued or being worked on."))?;
         let runs = IntCounterVec::new(opts("fleetpost_reconciles_total", "Finished reconciles."), &["result"])?;
         let seconds =
             Histogram::with_opts(HistogramOpts::from(opts("fleetpost_reconcile_seconds", "Time per reconcile.")))?;
@@ -138,7 +138,7 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
                 {
                     running.insert(tasks.spawn(reconcile(key.clone())).id(), (key, Instant::now()));
                 }
-                self.depth.set(state.ready.len() as i64);
+                self.depth.set((state.ready.len() + running.len()) as i64);
                 state.timers.first().map_or_else(|| Instant::now() + LONGEST_DELAY, |(at, _)| *at)
             };
             let (id, outcome) = tokio::select! {

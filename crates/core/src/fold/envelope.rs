@@ -1,0 +1,339 @@
+//! An envelope's status: each key, over every cluster that any placement picks for it.
+
+use std::collections::BTreeMap;
+
+use fleetpost_api::condition::Conditions;
+use fleetpost_api::delivery::{Counts, ObjectState};
+use fleetpost_api::envelope::{Envelope, EnvelopeStatus, KeyStatus, Problem};
+use fleetpost_api::reference::{Name, ResourceId};
+use jiff::Timestamp;
+
+use super::{Phase, Verdict, cluster};
+use crate::rollout::limits::Limits;
+use crate::rollout::progress::{self, Progress};
+use crate::rollout::{Holding, Seat, Wait};
+use crate::{digest, text};
+
+const MOST_BYTES: usize = 32 << 10;
+const MOST_PROBLEMS: usize = 10;
+
+/// What an envelope needs to know of a placement that selects it.
+#[derive(Debug, Default)]
+pub struct Carrier {
+    pub placement: Name,
+    /// The picked clusters.
+    pub seats: Vec<Seat>,
+    pub limits: Limits,
+    pub report_diff: bool,
+    /// What stops the whole placement.
+    pub obstacle: Option<Verdict>,
+}
+
+/// How one key fares on one cluster, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Refused,
+    Unhealthy,
+    Unshipped,
+    Applying,
+    Starting,
+    Silent,
+    Untracked,
+    Compared,
+    Available,
+    LeftOut,
+}
+
+#[derive(Clone, Debug)]
+struct Outcome<'a> {
+    fate: Fate,
+    reason: &'a str,
+    message: String,
+    /// The placement tolerates this cluster.
+    excused: bool,
+}
+
+/// One cluster's outcomes: for the keys that stand out, and for all the others.
+struct ClusterOutcomes<'a> {
+    keys: BTreeMap<&'a str, Outcome<'a>>,
+    others: Outcome<'a>,
+}
+
+fn outcomes<'a>(seat: &'a Seat, envelope: &Name, content: &str, excused: bool) -> ClusterOutcomes<'a> {
+    let outcome = |fate, reason, message: String| Outcome { fate, reason, message, excused };
+    let all = |fate, reason, message| ClusterOutcomes { keys: BTreeMap::new(), others: outcome(fate, reason, message) };
+    let parts = || {
+        seat.present()
+            .into_iter()
+            .flat_map(|delivery| &delivery.spec.parts)
+            .filter(|part| part.envelope.as_ref() == Some(envelope))
+    };
+    if seat.is_silent() {
+        return all(Fate::Silent, "ClusterSilent", cluster::explain(seat));
+    }
+    if matches!(seat.wait, Some(Wait::Override(_))) {
+        return all(Fate::Refused, "OverriddenFailed", cluster::explain(seat));
+    }
+    if !parts().any(|part| part.source_digest() == content) {
+        let wait =
+            seat.wait.as_ref().map_or_else(|| "this generation is yet to be shipped".to_owned(), Wait::to_string);
+        return all(Fate::Unshipped, "RolloutNotStartedYet", wait);
+    }
+    let Some(status) = cluster::answer(seat) else {
+        return all(Fate::Applying, "ApplyPending", cluster::explain(seat));
+    };
+    if let Some(error) = &status.error {
+        return all(Fate::Refused, "SyncWorkFailed", error.clone());
+    }
+
+    let overdue =
+        seat.holding == Holding::Target(Progress::Failed) && status.counts.failed + status.counts.degraded == 0;
+    let (mut keys, mut listed) = (BTreeMap::new(), Counts::default());
+    for object in &status.objects {
+        listed.add(object.state);
+        let Some(source) = object
+            .source
+            .as_ref()
+            .filter(|source| source.name == envelope.name && source.namespace == envelope.namespace)
+        else {
+            continue;
+        };
+        let fate = match object.state {
+            ObjectState::Failed => Fate::Refused,
+            ObjectState::Degraded => Fate::Unhealthy,
+            ObjectState::Pending => Fate::Applying,
+            ObjectState::Progressing if overdue => Fate::Unhealthy,
+            ObjectState::Progressing => Fate::Starting,
+            ObjectState::Untracked => Fate::Untracked,
+            ObjectState::Compared => Fate::Compared,
+            ObjectState::Available => Fate::Available,
+        };
+        let reason = if fate == Fate::Compared { "DiffFound" } else { progress::reason(object) };
+        keys.insert(source.key.as_str(), outcome(fate, reason, object.message.clone().unwrap_or_default()));
+    }
+    keys.extend(
+        parts().flat_map(|part| &part.left_out).map(|key| (key.as_str(), outcome(Fate::LeftOut, "", String::new()))),
+    );
+    // A key that is not listed is sound only if the list has room for every object that is not.
+    (listed.available, listed.compared) = (status.counts.available, status.counts.compared);
+    let others = match listed == status.counts {
+        true if status.counts.compared > 0 => outcome(Fate::Compared, "", String::new()),
+        true => outcome(Fate::Available, "", String::new()),
+        false => outcome(
+            Fate::Applying,
+            "NotReported",
+            "the cluster has more troubled objects than its status can list".to_owned(),
+        ),
+    };
+    ClusterOutcomes { keys, others }
+}
+
+/// `content` is the digest of the envelope's part as it is now, if that is known yet.
+pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier], now: Timestamp) -> EnvelopeStatus {
+    let name = Name::of(&envelope.metadata);
+    // A placement that only compares says nothing about availability, unless it is the only kind there is.
+    let applies = carriers.iter().any(|carrier| !carrier.report_diff);
+    let carriers: Vec<_> = carriers.iter().filter(|carrier| carrier.report_diff != applies).collect();
+    let mut clusters: BTreeMap<&str, Vec<ClusterOutcomes<'_>>> = BTreeMap::new();
+    for Carrier { seats, limits, .. } in carriers.iter().map(|carrier| **carrier) {
+        let excuse_silent = seats.iter().filter(|seat| seat.is_silent()).count() <= limits.tolerated_silent;
+        let excuse_failed = seats.iter().filter(|seat| seat.has_failed()).count() <= limits.tolerated_failed;
+        for seat in seats {
+            let excused = seat.is_silent() && excuse_silent || seat.has_failed() && excuse_failed;
+            let outcomes = outcomes(seat, &name, content.unwrap_or_default(), excused);
+            clusters.entry(seat.name()).or_default().push(outcomes);
+        }
+    }
+
+    let mut status = EnvelopeStatus {
+        observed_generation: envelope.metadata.generation,
+        clusters: clusters.len() as u32,
+        ..Default::default()
+    };
+    let mut worst: Option<(&str, &str, &Outcome<'_>)> = None;
+    for entry in envelope.entries() {
+        let mut key = KeyStatus { resource: Some(resource(entry.manifest, &name)), ..KeyStatus::default() };
+        let mut problems = Vec::new();
+        for (cluster, placements) in &clusters {
+            let each = placements.iter().map(|outcomes| outcomes.keys.get(entry.key).unwrap_or(&outcomes.others));
+            let Some(outcome) = each.min_by_key(|outcome| outcome.fate).filter(|outcome| outcome.fate != Fate::LeftOut)
+            else {
+                continue;
+            };
+            key.clusters += 1;
+            key.applied +=
+                u32::from(matches!(outcome.fate, Fate::Unhealthy | Fate::Starting | Fate::Untracked | Fate::Available));
+            key.available += u32::from(outcome.fate == Fate::Available);
+            key.failed += u32::from(outcome.fate <= Fate::Unhealthy);
+            // A cluster that is merely next in line, or mid-apply, is no problem.
+            if !matches!(outcome.fate, Fate::Available | Fate::Unshipped)
+                && !matches!(outcome.reason, "" | "ApplyPending")
+            {
+                problems.push((outcome, cluster));
+            }
+            if outcome.fate != Fate::Available
+                && worst.is_none_or(|(.., worst)| (outcome.excused, outcome.fate) < (worst.excused, worst.fate))
+            {
+                worst = Some((entry.key, cluster, outcome));
+            }
+        }
+        problems.sort_by_key(|(outcome, _)| outcome.fate);
+        key.omitted_problems = Some(problems.len() as u32);
+        key.problems = (problems.into_iter().take(MOST_PROBLEMS))
+            .map(|(outcome, cluster)| Problem {
+                cluster: (*cluster).to_owned(),
+                reason: outcome.reason.to_owned(),
+                message: outcome.message.clone(),
+            })
+            .collect();
+        status.keys += 1;
+        status.available_keys += u32::from(key.available == key.clusters && !clusters.is_empty());
+        status.manifests.insert(entry.key.to_owned(), key);
+    }
+
+    let placements = || text::list(carriers.iter().map(|carrier| &carrier.placement));
+    let obstacle = carriers.iter().find_map(|carrier| {
+        let Verdict { phase, reason, message } = carrier.obstacle.as_ref()?;
+        Some(phase.because(reason, format!("Placement {}: {message}", carrier.placement)))
+    });
+    let served = status.manifests.values().all(|key| key.available > 0 || key.clusters == 0);
+    let verdict = match worst.filter(|(.., outcome)| !outcome.excused || !served) {
+        _ if carriers.is_empty() => Phase::Reconciling.because("NotPlaced", "No placement selects this envelope"),
+        _ if clusters.is_empty() => obstacle.unwrap_or_else(|| {
+            Phase::Reconciling.because("NoClusterPicked", format!("No cluster is picked by {}", placements()))
+        }),
+        Some((key, cluster, outcome)) => {
+            obstacle.filter(|_| outcome.fate == Fate::Unshipped).unwrap_or_else(|| not_ready(key, cluster, outcome))
+        }
+        None => {
+            let tolerated =
+                worst.map(|(_, cluster, _)| format!(", but for tolerated ones such as {cluster}")).unwrap_or_default();
+            Phase::Ready.because(
+                "Available",
+                format!("Every key is available on {}{tolerated}", text::count(clusters.len(), "cluster")),
+            )
+        }
+    };
+    let mut conditions = Conditions::new(
+        envelope.status.as_ref().map_or(&[], |status| &status.conditions),
+        envelope.metadata.generation,
+        now,
+    );
+    verdict.write(&mut conditions);
+    status.conditions = conditions.finish();
+    fit(status)
+}
+
+fn not_ready(key: &str, cluster: &str, Outcome { fate, reason, message, .. }: &Outcome<'_>) -> Verdict {
+    let about_key = format!("Key {key:?} on {cluster}: {message}");
+    match fate {
+        Fate::Refused | Fate::Unhealthy => Phase::Stalled.because(reason, about_key),
+        Fate::Unshipped => Phase::Reconciling.because("RollingOut", format!("Not yet on {cluster}: {message}")),
+        Fate::Applying | Fate::Starting => Phase::Reconciling.because("RollingOut", about_key),
+        Fate::Silent => Phase::Unknown.because(reason, format!("{cluster}: {message}")),
+        Fate::Untracked => Phase::Unknown.because("HealthUnknown", about_key),
+        Fate::Compared | Fate::Available | Fate::LeftOut => {
+            Phase::Reconciling.because("ReportDiff", "The envelope is only compared, not applied")
+        }
+    }
+}
+
+fn resource(manifest: &serde_json::Value, envelope: &Name) -> ResourceId {
+    let mut id = ResourceId::of(manifest);
+    id.namespace = id.namespace.or_else(|| envelope.namespace.clone());
+    for field in [&mut id.group, &mut id.version, &mut id.kind, &mut id.name].into_iter().chain(&mut id.namespace) {
+        *field = text::clip(field, 253);
+    }
+    id
+}
+
+/// Gives up detail until the status fits. On entry, `omitted_problems` holds each key's total.
+fn fit(whole: EnvelopeStatus) -> EnvelopeStatus {
+    let cut = |(problems, message_bytes, resources): (usize, usize, bool)| {
+        let mut status = whole.clone();
+        for key in status.manifests.values_mut() {
+            key.problems.truncate(problems);
+            key.problems.iter_mut().for_each(|problem| problem.message = text::clip(&problem.message, message_bytes));
+            key.omitted_problems =
+                key.omitted_problems.map(|total| total - key.problems.len() as u32).filter(|omitted| *omitted > 0);
+            key.resource.take_if(|_| !resources);
+        }
+        status
+    };
+    let levels = [(MOST_PROBLEMS, 1024, true), (3, 512, true), (1, 512, true), (1, 200, true), (1, 100, false)];
+    levels
+        .into_iter()
+        .map(cut)
+        .find(|status| digest::to_json(status).len() <= MOST_BYTES)
+        .unwrap_or_else(|| cut((0, 0, false)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fleetpost_api::part::PartRef;
+    use serde_json::{Value, json};
+
+    use super::super::summary::tests::answered;
+    use super::*;
+
+    fn envelope(keys: impl IntoIterator<Item = String>) -> Envelope {
+        let data: serde_json::Map<_, _> =
+            keys.into_iter().map(|key| (key.clone(), json!({"metadata": {"name": key}}))).collect();
+        serde_json::from_value(json!({"metadata": {"name": "e"}, "data": data})).unwrap()
+    }
+
+    fn seat(name: &str, content: &str, counts: Value, objects: Vec<Value>) -> Seat {
+        let mut seat = answered("new");
+        Arc::make_mut(&mut seat.cluster).name = name.into();
+        let delivery = Arc::make_mut(seat.delivery.as_mut().unwrap());
+        delivery.spec.parts =
+            vec![PartRef { digest: content.into(), envelope: Some(Name::new(None, "e")), ..PartRef::default() }];
+        delivery.status =
+            serde_json::from_value(json!({"observedSequence": 0, "counts": counts, "objects": objects})).unwrap();
+        seat
+    }
+
+    fn failed(key: &str, message: &str) -> Value {
+        json!({"source": {"name": "e", "key": key}, "resource": {}, "state": "Failed", "message": message})
+    }
+
+    fn folded(envelope: &Envelope, seats: Vec<Seat>) -> EnvelopeStatus {
+        status(envelope, Some("now"), &[&Carrier { seats, ..Carrier::default() }], Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn a_key_counts_only_where_this_generation_is_known_to_be_available() {
+        let seats = vec![
+            seat("sound", "now", json!({"available": 2}), vec![]),
+            seat("old", "before", json!({"available": 2}), vec![]),
+            seat("half", "now", json!({"available": 1, "failed": 1}), vec![failed("a", "no")]),
+            seat("cut-short", "now", json!({"failed": 2}), vec![failed("a", "no")]),
+            Seat {
+                silent_since: Some(Timestamp::UNIX_EPOCH),
+                ..seat("silent", "now", json!({"available": 2}), vec![])
+            },
+        ];
+        let status = folded(&envelope(["a".into(), "b".into()]), seats);
+        let numbers = |key: &KeyStatus| (key.clusters, key.applied, key.available, key.failed);
+        assert_eq!(status.manifests.values().map(numbers).collect::<Vec<_>>(), [(5, 1, 1, 2), (5, 2, 2, 0)]);
+        assert_eq!((status.conditions[0].status.as_str(), status.conditions[1].type_.as_str()), ("False", "Stalled"));
+    }
+
+    #[test]
+    fn the_status_fits_however_much_fails() {
+        let keys: Vec<_> = (0..50).map(|number| format!("{number:0>253}")).collect();
+        let objects: Vec<_> = keys.iter().map(|key| failed(key, &"x".repeat(2000))).collect();
+        let seats =
+            (0..30).map(|number| seat(&format!("c{number}"), "now", json!({"failed": 50}), objects.clone())).collect();
+        let status = folded(&envelope(keys), seats);
+        assert!(digest::to_json(&status).len() <= MOST_BYTES);
+        assert!(
+            status
+                .manifests
+                .values()
+                .all(|key| key.failed == 30 && key.problems.len() as u32 + key.omitted_problems.unwrap() == 30)
+        );
+    }
+}

@@ -1,0 +1,48 @@
+//! Folding the agents' answers into the status of placements, envelopes and overrides.
+
+pub mod cluster;
+pub mod envelope;
+pub mod overrides;
+pub mod placement;
+pub mod summary;
+
+use fleetpost_api::condition::{Conditions, READY, RECONCILING, STALLED, Truth};
+
+/// Whether something is Ready, and if not, whether waiting will help.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Ready,
+    Reconciling,
+    Stalled,
+    Unknown,
+}
+
+impl Phase {
+    pub fn because(self, reason: &str, message: impl Into<String>) -> Verdict {
+        Verdict { phase: self, reason: reason.to_owned(), message: crate::text::clip(&message.into(), 2048) }
+    }
+}
+
+impl Verdict {
+    /// Sets the kstatus conditions. Tools that know only kstatus take an object with neither Reconciling nor Stalled
+    /// for healthy, so whatever is not Ready has one of them.
+    pub fn write(&self, conditions: &mut Conditions<'_>) {
+        let ready = if self.phase == Phase::Unknown { Truth::Unknown } else { (self.phase == Phase::Ready).into() };
+        conditions.set(READY, ready, &self.reason, &self.message);
+        if self.phase != Phase::Ready {
+            conditions.set(
+                if self.phase == Phase::Stalled { STALLED } else { RECONCILING },
+                true,
+                &self.reason,
+                &self.message,
+            );
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Whether a member cluster has joined and can be heard, and what the hub says of it.
+
+use std::collections::BTreeMap;
+
+use fleetpost_api::condition::{self, Conditions, Truth, whole_seconds};
+use fleetpost_api::member::{
+    AgentStatus, HEALTHY, JOINED, MemberCluster, MemberClusterStatus, MemberReportStatus, NAMESPACES_COLLECTED,
+    READY_TO_JOIN,
+};
+use fleetpost_api::names::{label, property};
+use fleetpost_api::profile::{ProfileStatus, ProfileVersion};
+use fleetpost_api::{Condition, Time};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::schedule::Cluster;
+
+/// How long a member may go unheard before it is silent: three heartbeats, and never so short that one slow request
+/// is enough.
+pub fn patience(member: &MemberCluster) -> SignedDuration {
+    SignedDuration::from_secs((i64::from(member.spec.heartbeat_period_seconds) * 3).max(5))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Its namespace and rights on the hub are not in place.
+    Unprepared(String),
+    Awaited,
+    Refused(String),
+    Heard,
+    /// `cause` is the agent's own, if it is heard but cannot work.
+    Silent {
+        since: Timestamp,
+        cause: Option<String>,
+    },
+}
+
+/// What the hub knows of a prepared member.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub report: Option<&'a MemberReportStatus>,
+    /// The cluster that the name is bound to.
+    pub bound_to: Option<&'a str>,
+    /// Another member that is bound to the cluster that reports.
+    pub namesake: Option<&'a str>,
+    pub last_heard: Option<Timestamp>,
+}
+
+pub fn standing(member: &MemberCluster, evidence: Evidence<'_>, now: Timestamp) -> Standing {
+    let Some(report) = evidence.report else { return Standing::Awaited };
+    match (evidence.bound_to, evidence.namesake, evidence.last_heard) {
+        (None, Some(other), _) => Standing::Refused(format!("The same cluster has already joined as {other}")),
+        (Some(bound), ..) if bound != report.cluster_id => Standing::Refused(format!(
+            "The name is bound to the cluster {bound}, but {} reports under it. To rebind it, delete and recreate the MemberCluster",
+            report.cluster_id
+        )),
+        (.., None) if member.status.as_ref().is_none_or(|status| !condition::is(&status.conditions, JOINED, true)) => {
+            Standing::Awaited
+        }
+        (.., Some(heard)) if now < heard + patience(member) && report.error.is_none() => Standing::Heard,
+        (.., heard) => {
+            // An agent that cannot work still renews its Lease, so the time is that of the first such report.
+            let unhealthy = member
+                .status
+                .as_ref()
+                .and_then(|status| condition::find(&status.conditions, HEALTHY))
+                .filter(|healthy| healthy.status == "False");
+            let since = unhealthy.map(|unhealthy| unhealthy.last_transition_time.0).into_iter().chain(heard).min();
+            Standing::Silent { since: whole_seconds(since.unwrap_or(now)).0, cause: report.error.clone() }
+        }
+    }
+}
+
+/// The member as the scheduler sees it.
+pub fn cluster(member: &MemberCluster, report: Option<&MemberReportStatus>, standing: &Standing) -> Cluster {
+    let name = member.metadata.name.clone().unwrap_or_default();
+    let mut labels = member.metadata.labels.clone().unwrap_or_default();
+    labels.insert(label::MEMBER_NAME.to_owned(), name.clone());
+    let reported = report.iter().flat_map(|report| &report.properties);
+    let mut properties: BTreeMap<_, _> =
+        reported.map(|(name, property)| (name.clone(), property.value.clone())).collect();
+    if let Some(usage) = report.and_then(|report| report.resource_usage.as_ref()) {
+        for (measure, resources) in
+            [("total", &usage.capacity), ("allocatable", &usage.allocatable), ("available", &usage.available)]
+        {
+            let named = resources.iter().map(|(resource, amount)| {
+                (format!("{}{measure}-{resource}", property::RESOURCE_PREFIX), amount.clone())
+            });
+            properties.extend(named);
+        }
+    }
+    let ineligible = match standing {
+        Standing::Heard => None,
+        Standing::Silent { .. } => Some("it is silent"),
+        _ => Some("it has not joined"),
+    };
+    Cluster {
+        name,
+        labels,
+        taints: member.spec.taints.clone(),
+        properties,
+        namespaces: report.and_then(|report| report.namespaces.as_ref()).map(|names| names.iter().cloned().collect()),
+        ineligible: ineligible.map(str::to_owned),
+    }
+}
+
+pub fn status(
+    member: &MemberCluster,
+    standing: &Standing,
+    evidence: Evidence<'_>,
+    now: Timestamp,
+) -> MemberClusterStatus {
+    let previous = member.status.clone().unwrap_or_default();
+    let mut conditions = Conditions::new(&previous.conditions, member.metadata.generation, now);
+    match standing {
+        Standing::Unprepared(cause) => conditions.set(READY_TO_JOIN, false, "MemberClusterNotReadyToJoin", cause),
+        _ => conditions.set(READY_TO_JOIN, true, "MemberClusterReadyToJoin", ""),
+    };
+    match standing {
+        Standing::Heard | Standing::Silent { .. } => conditions.set(JOINED, true, "MemberClusterJoined", ""),
+        Standing::Refused(cause) => conditions.set(JOINED, false, "MemberClusterJoinRefused", cause),
+        _ => {
+            conditions.set(JOINED, Truth::Unknown, "MemberClusterJoinStateUnknown", "The agent has not been heard from")
+        }
+    };
+    match standing {
+        Standing::Heard => conditions.set(HEALTHY, true, "MemberAgentHeartbeatReceived", ""),
+        Standing::Silent { cause: Some(cause), .. } => {
+            conditions.set(HEALTHY, false, "MemberClusterAPIServerUnhealthy", cause)
+        }
+        Standing::Silent { since, .. } => {
+            conditions.set(HEALTHY, Truth::Unknown, "MemberAgentHeartbeatLost", format!("Last heard from at {since}"))
+        }
+        _ => conditions.set(HEALTHY, Truth::Unknown, "MemberAgentReportedNoStatus", ""),
+    };
+    let joined = matches!(standing, Standing::Heard | Standing::Silent { .. });
+    let Some(report) = evidence.report.filter(|_| joined) else {
+        return MemberClusterStatus {
+            conditions: conditions.finish(),
+            cluster_id: evidence.bound_to.map(str::to_owned),
+            ..Default::default()
+        };
+    };
+    match report.namespaces {
+        Some(_) => conditions.set(NAMESPACES_COLLECTED, true, "Succeeded", ""),
+        None => conditions.set(NAMESPACES_COLLECTED, false, "Degraded", "The agent does not report its namespaces"),
+    };
+    let conditions = conditions.finish();
+
+    // A heartbeat alone must not cause a write.
+    let health = |conditions: &[Condition]| condition::find(conditions, HEALTHY).map(|healthy| healthy.status.clone());
+    let recorded = previous.agent_status.first().and_then(|agent| agent.last_received_heartbeat.clone());
+    let recorded: Option<Time> = recorded.filter(|_| health(&previous.conditions) == health(&conditions));
+    let agent = AgentStatus {
+        type_: "MemberAgent".to_owned(),
+        conditions: conditions
+            .iter()
+            .filter(|condition| [JOINED, HEALTHY].contains(&condition.type_.as_str()))
+            .cloned()
+            .collect(),
+        last_received_heartbeat: recorded.or(evidence.last_heard.map(whole_seconds)),
+    };
+    MemberClusterStatus {
+        conditions,
+        cluster_id: Some(report.cluster_id.clone()),
+        properties: report.properties.clone(),
+        resource_usage: report.resource_usage.clone(),
+        namespaces: report.namespaces.iter().flatten().map(|name| (name.clone(), String::new())).collect(),
+        agent_status: vec![agent],
+        leftovers: report.leftovers.clone(),
+        leftover_count: report.leftover_count.filter(|count| *count > 0),
+    }
+}
+
+/// The status of the member's ClusterProfile.
+pub fn profile(member: &MemberClusterStatus) -> ProfileStatus {
+    let healthy = condition::find(&member.conditions, HEALTHY).map(|healthy| {
+        let is_healthy = healthy.status == "True";
+        Condition {
+            type_: "ControlPlaneHealthy".to_owned(),
+            status: Truth::from(is_healthy).as_str().to_owned(),
+            reason: if is_healthy { "MemberClusterAPIServerHealthy".to_owned() } else { healthy.reason.clone() },
+            observed_generation: None,
+            ..healthy.clone()
+        }
+    });
+    let version = member.properties.get(property::KUBERNETES_VERSION);
+    ProfileStatus {
+        conditions: healthy.into_iter().collect(),
+        version: version.map(|version| ProfileVersion { kubernetes: Some(version.value.clone()) }),
+        properties: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: i64) -> Timestamp {
+        Timestamp::from_second(seconds).unwrap()
+    }
+
+    fn member() -> MemberCluster {
+        let mut member = MemberCluster::default();
+        member.spec.heartbeat_period_seconds = 10;
+        member
+    }
+
+    #[test]
+    fn a_name_and_a_cluster_are_bound_to_each_other_and_silence_follows_three_heartbeats() {
+        let report = MemberReportStatus { cluster_id: "a".into(), ..MemberReportStatus::default() };
+        let cases = [
+            (None, None, None, "Awaited"),
+            (None, None, Some(100), "Heard"),
+            (Some("a"), None, Some(71), "Heard"),
+            (Some("a"), None, Some(70), "Silent"),
+            (Some("b"), None, Some(100), "Refused"),
+            (None, Some("twin"), Some(100), "Refused"),
+        ];
+        for (bound_to, namesake, heard, expected) in cases {
+            let evidence = Evidence { report: Some(&report), bound_to, namesake, last_heard: heard.map(at) };
+            let standing = standing(&member(), evidence, at(100));
+            assert!(format!("{standing:?}").starts_with(expected), "{standing:?} is not {expected}");
+        }
+    }
+
+    #[test]
+    fn a_heartbeat_changes_no_status() {
+        let (mut member, report) = (member(), MemberReportStatus::default());
+        let evidence =
+            |heard| Evidence { report: Some(&report), bound_to: None, namesake: None, last_heard: Some(at(heard)) };
+        member.status = Some(status(&member, &Standing::Heard, evidence(1), at(1)));
+        assert_eq!(member.status, Some(status(&member, &Standing::Heard, evidence(50), at(50))));
+    }
+}

@@ -1,0 +1,35 @@
+//! Spacing out the writes of large status objects, which cost the API server far more than anything else that we do.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// Long enough for a small rollout to finish, which then needs no status for having started.
+pub const START_DELAY: Duration = Duration::from_millis(300);
+
+/// How long news that is not urgent may wait, for a status that covers so many clusters.
+pub fn interval(clusters: usize) -> Duration {
+    Duration::from_millis(200 + 40 * clusters.min(250) as u64)
+}
+
+/// How long to gather answers from agents before folding them, since each fold reads all the clusters.
+pub fn gathering(clusters: usize) -> Duration {
+    Duration::from_micros(100 * clusters.min(10_000) as u64)
+}
+
+/// When a status that has been held back is due.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Due(Option<Timestamp>);
+
+impl Due {
+    /// When to write news that can wait for `delay`; nothing means now.
+    pub fn hold_back(&mut self, delay: Duration, now: Timestamp) -> Option<Timestamp> {
+        let latest = now + delay;
+        self.0 = Some(self.0.map_or(latest, |due| due.min(latest))).filter(|due| *due > now);
+        self.0
+    }
+}
+
+pub fn time_until(at: Timestamp) -> Duration {
+    at.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}

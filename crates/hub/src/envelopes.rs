@@ -1,0 +1,50 @@
+//! Writing each envelope's status.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fleetpost_api::condition::{self, READY, RECONCILING};
+use fleetpost_api::envelope::EnvelopeStatus;
+use fleetpost_api::reference::Name;
+use fleetpost_core::fold;
+use fleetpost_runtime::queue::Outcome;
+use jiff::Timestamp;
+
+use crate::coalesce;
+use crate::state::Hub;
+
+pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
+    let mut due = hub.envelopes_due.remove(&name).map(|(_, due)| due).unwrap_or_default();
+    let Some(envelope) = hub.envelopes.get(&name) else { return Ok(None) };
+    let views: Vec<_> =
+        hub.carriers.get(&name).iter().filter_map(|placement| Some(hub.views.get(placement)?.clone())).collect();
+    // Every placement must have read this very generation, and the same Secrets for it.
+    let mut contents = views.iter().map(|view| view.content_of(&envelope));
+    let content = contents.next().flatten().filter(|first| contents.all(|other| other == Some(*first)));
+    let carriers: Vec<_> = views.iter().map(|view| &view.carrier).collect();
+    let now = Timestamp::now();
+    let status = fold::envelope::status(&envelope, content, &carriers, now);
+    if envelope.status.as_ref() == Some(&status) {
+        return Ok(None);
+    }
+    if let Some(at) = due.hold_back(patience(envelope.status.as_ref(), &status), now) {
+        hub.envelopes_due.insert(name, due);
+        return Ok(Some(coalesce::time_until(at)));
+    }
+    hub.envelopes.save_status(&envelope.metadata, &status).await?;
+    Ok(None)
+}
+
+/// How long a change of status may wait.
+fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus) -> Duration {
+    let headline = |status: &EnvelopeStatus| {
+        let ready = condition::find(&status.conditions, READY).map(|ready| ready.status.clone());
+        (ready, condition::is(&status.conditions, RECONCILING, true))
+    };
+    match old.filter(|old| old.observed_generation == new.observed_generation) {
+        Some(old) if headline(old) == headline(new) => coalesce::interval(new.clusters as usize),
+        // The old status is plainly about another generation, so it misleads nobody meanwhile.
+        None if headline(new).1 => coalesce::START_DELAY,
+        _ => Duration::ZERO,
+    }
+}

@@ -1,0 +1,51 @@
+//! Removing Deliveries that have done their job, or whose placement has vanished.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use fleetpost_api::delivery::{Delivery, DeliveryState};
+use fleetpost_api::reference::Name;
+use fleetpost_runtime::client::api;
+use fleetpost_runtime::queue::Outcome;
+use fleetpost_runtime::write;
+
+use crate::state::Hub;
+
+pub fn is_spent(delivery: &Delivery) -> bool {
+    delivery.spec.record.pick.is_none()
+        && match delivery.spec.state {
+            DeliveryState::Pending => true,
+            DeliveryState::Present => false,
+            DeliveryState::Withdraw | DeliveryState::Abandon => delivery.answer().is_some_and(|status| status.finished),
+        }
+}
+
+/// Whether the placement seems to have gone without ordering a withdrawal, as after a partial restore. Removing such
+/// a Delivery deletes nothing: the agent keeps the objects and reports them.
+pub fn is_stray(hub: &Hub, delivery: &Delivery) -> bool {
+    let placement = hub.placements.get(&delivery.spec.placement);
+    matches!(delivery.spec.state, DeliveryState::Pending | DeliveryState::Present)
+        && placement.is_none_or(|placement| placement.metadata.uid.as_ref() != Some(&delivery.spec.placement_uid))
+}
+
+pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
+    let Some(delivery) = hub.deliveries.get(&name) else { return Ok(None) };
+    if is_spent(&delivery)
+        || is_stray(&hub, &delivery)
+            && hub.placements.live_uid(&delivery.spec.placement).await?.as_ref() != Some(&delivery.spec.placement_uid)
+    {
+        // It stays in the cache until the watch shows it gone, which is what wakes those who wait for that.
+        write::delete(&api::<Delivery>(&hub.client, name.namespace()), &delivery.metadata).await?;
+    }
+    Ok(None)
+}
+
+/// The Secrets of every part that a revision or a Delivery refers to.
+pub fn referenced_secrets(hub: &Hub) -> Option<HashSet<String>> {
+    let (snapshots, deliveries) = (hub.snapshots.all(), hub.deliveries.all());
+    let of_snapshots = snapshots.iter().flat_map(|snapshot| snapshot.spec.parts.iter().chain(&snapshot.spec.overrides));
+    let of_deliveries =
+        deliveries.iter().flat_map(|delivery| delivery.spec.parts.iter().chain(&delivery.spec.upcoming));
+    let names: HashSet<_> = of_snapshots.chain(of_deliveries).flat_map(|part| &part.secrets).collect();
+    (hub.snapshots.is_whole() && hub.deliveries.is_whole()).then(|| names.into_iter().cloned().collect())
+}

@@ -1,0 +1,250 @@
+//! The placement controller. One pass selects, cuts a revision, schedules, rolls out and reports.
+//!
+//! It is the only writer of Deliveries, and it handles a placement's runs and evictions too, so nothing races it.
+
+mod content;
+mod deliveries;
+mod evictions;
+mod gates;
+mod mirrors;
+mod report;
+mod revisions;
+mod runs;
+mod seats;
+mod selection;
+mod view;
+
+use std::sync::Arc;
+
+pub use deliveries::note_dependencies;
+use fleetpost_api::delivery::DeliveryState;
+use fleetpost_api::kinds::FleetObject;
+use fleetpost_api::names::finalizer;
+use fleetpost_api::placement::{Placement, PropagationPolicy, StrategyType};
+use fleetpost_api::reference::Name;
+use fleetpost_core::admission;
+use fleetpost_core::fold::Phase;
+use fleetpost_core::rollout::course::{Course, Driver, History};
+use fleetpost_core::rollout::limits::Limits;
+use fleetpost_core::rollout::{Holding, Seat, Step, rolling};
+use fleetpost_core::schedule::Schedule;
+use fleetpost_core::select::Hold;
+use fleetpost_runtime::queue::Outcome;
+use jiff::Timestamp;
+use serde_json::json;
+pub use view::View;
+
+use crate::coalesce::{Due, time_until};
+use crate::state::Hub;
+
+/// What one pass leaves for the next. All of it can be worked out again after a restart.
+#[derive(Default)]
+pub struct Memo {
+    uid: Option<String>,
+    selection: selection::Memo,
+    revisions: revisions::Memo,
+    seats: seats::Memo,
+    status_due: Due,
+    run_status_due: Due,
+    mirrored: mirrors::Memo,
+}
+
+struct Pass<'a> {
+    hub: &'a Arc<Hub>,
+    name: Name,
+    placement: Arc<Placement>,
+    memo: &'a mut Memo,
+    now: Timestamp,
+    wake_at: Option<Timestamp>,
+    history: History,
+    /// The administrator's limits on a tenant's placement.
+    imposed: admission::Limits,
+    /// Why no cluster is changed at all.
+    freeze: Option<Hold>,
+    schedule: Schedule,
+    limits: Limits,
+    seats: Vec<Seat>,
+}
+
+/// Counts a placement among those that must be looked at before anything is said of envelopes.
+pub fn announce(hub: &Hub, placement: &Placement) {
+    hub.unchecked.send_modify(|unchecked| unchecked.extend([Name::of(&placement.metadata)]));
+}
+
+pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
+    let placement = hub.placements.get(&name);
+    let mut memo = hub.memos.remove(&name).map(|(_, memo)| memo).unwrap_or_default();
+    let uid = placement.as_ref().and_then(|placement| placement.metadata.uid.clone());
+    if memo.uid != uid {
+        memo.selection.unsubscribe(&hub, &name);
+        memo = Memo { uid, ..Memo::default() };
+    }
+    let outcome = match placement {
+        Some(placement) => {
+            let mut pass = Pass {
+                hub: &hub,
+                name: name.clone(),
+                placement,
+                memo: &mut memo,
+                now: Timestamp::now(),
+                wake_at: None,
+                history: History::new(),
+                imposed: admission::Limits::default(),
+                freeze: None,
+                schedule: Schedule::default(),
+                limits: Limits::default(),
+                seats: Vec::new(),
+            };
+            let outcome = pass.run().await.map(|()| pass.wake_at.map(time_until));
+            hub.memos.insert(name.clone(), memo);
+            outcome
+        }
+        None => absent(&hub, &name).await.map(|()| None),
+    };
+    hub.unchecked.send_if_modified(|unchecked| unchecked.remove(&name) && unchecked.is_empty());
+    outcome
+}
+
+/// Answers whatever names a placement that does not exist, or is being deleted.
+async fn absent(hub: &Hub, name: &Name) -> anyhow::Result<()> {
+    hub.stale.remove(name);
+    view::publish(hub, name, None);
+    runs::without_placement(hub, name).await?;
+    evictions::without_placement(hub, name).await
+}
+
+impl Pass<'_> {
+    fn wake(&mut self, at: impl Into<Option<Timestamp>>) {
+        self.wake_at = self.wake_at.into_iter().chain(at.into()).min();
+    }
+
+    fn is_external(&self) -> bool {
+        self.placement.spec.strategy.type_ == StrategyType::External
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.placement.metadata.finalizers.iter().flatten().any(|name| name == finalizer::PLACEMENT)
+    }
+
+    async fn set_finalizer(&mut self, present: bool) -> kube::Result<()> {
+        if self.has_finalizer() != present {
+            let others = self
+                .placement
+                .metadata
+                .finalizers
+                .iter()
+                .flatten()
+                .map(String::as_str)
+                .filter(|name| *name != finalizer::PLACEMENT);
+            let finalizers: Vec<_> = others.chain(present.then_some(finalizer::PLACEMENT)).collect();
+            self.placement =
+                self.hub.placements.patch_metadata(&self.placement.metadata, json!({"finalizers": finalizers})).await?;
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self) -> anyhow::Result<()> {
+        if self.placement.metadata.deletion_timestamp.is_some() {
+            return self.withdraw().await;
+        }
+        self.set_finalizer(true).await?;
+        self.check()?;
+        self.load_history().await?;
+        self.select().await?;
+        if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
+            self.cut_when_due().await?;
+        }
+        self.take_seats();
+
+        let (course, run) = self.choose_course().await?;
+        self.aim(course).await?;
+        let evictions = self.judge_evictions().await?;
+        let advance = run.as_ref().filter(|_| course.driver == Driver::Run).map(|run| self.advance(run));
+        if advance.is_none() {
+            rolling::plan(&mut self.seats, &self.limits);
+        }
+        let rolled_back = self.roll_back_if_failed(course).await?;
+        if rolled_back {
+            self.wake(self.now);
+            return Ok(());
+        }
+
+        // What could not be written shows in the status as not yet shipped.
+        let written = self.write_deliveries(DeliveryState::Withdraw).await;
+        self.report(course, run.as_deref()).await?;
+        written?;
+        self.record_evictions(evictions).await?;
+        if let Some((run, advance)) = run.zip(advance) {
+            self.record_advance(&run, advance).await?;
+        }
+        self.mirror_object_status().await?;
+        self.tidy_history(course).await
+    }
+
+    /// Repeats admission's checks, since a placement can predate the webhook, and reads its namespace's limits.
+    fn check(&mut self) -> anyhow::Result<()> {
+        let mut faults = admission::placement(&self.placement);
+        if let Some(namespace) = self.name.namespace() {
+            let namespace = self.hub.members.access.namespaces.get(None, namespace);
+            let namespace =
+                namespace.ok_or_else(|| anyhow::anyhow!("the placement's namespace is not in the cache yet"))?;
+            match admission::Limits::of(&namespace.metadata) {
+                Ok(imposed) => self.imposed = imposed,
+                Err(fault) => faults.push(fault),
+            }
+            faults.extend(self.imposed.account(self.placement.spec.service_account_name.as_deref()).err());
+        }
+        self.freeze = (!faults.is_empty()).then(|| Hold { reason: "InvalidPlacement", message: faults.join("; ") });
+        Ok(())
+    }
+
+    /// What moves the placement now, and the run that is most worth telling of.
+    async fn choose_course(&mut self) -> anyhow::Result<(Course, Option<Arc<fleetpost_api::staged::Run>>)> {
+        let (between_runs, run) = self.settle_runs().await?;
+        let course = match self.pin() {
+            Some(Ok(revision)) => Course { driver: Driver::Pin, revision: Some(revision) },
+            pin => {
+                self.freeze = self.freeze.take().or(pin.and_then(Result::err));
+                between_runs
+                    .unwrap_or(Course { driver: Driver::Rolling, revision: self.history.keys().next_back().copied() })
+            }
+        };
+        Ok((course, run))
+    }
+
+    /// Orders the withdrawal, and lets the placement go as soon as the orders are written: one that is applied again
+    /// within the grace period then keeps its objects, and an offline cluster holds up nothing.
+    async fn withdraw(&mut self) -> anyhow::Result<()> {
+        absent(self.hub, &self.name).await?;
+        if !self.has_finalizer() {
+            return Ok(());
+        }
+        // Removing the CRD deletes every placement, and is nobody's order to empty the fleet.
+        if !selection::is_being_uninstalled(self.hub, Placement::kind_in(self.name.namespace())).await? {
+            let abandon = self.placement.spec.strategy.delete_strategy.propagation_policy == PropagationPolicy::Abandon;
+            self.seats = self.held_seats();
+            for index in 0..self.seats.len() {
+                let wait = self.dependent_on(&self.seats[index]).filter(|_| !abandon);
+                let seat = &mut self.seats[index];
+                seat.pick = None;
+                (seat.step, seat.wait) = if seat.present().is_some() && wait.is_none() {
+                    (Step::Withdraw, None)
+                } else {
+                    (Step::Stay, wait)
+                };
+            }
+            self.write_deliveries(if abandon { DeliveryState::Abandon } else { DeliveryState::Withdraw }).await?;
+            if let Some((seat, wait)) = self
+                .seats
+                .iter()
+                .filter(|seat| seat.present().is_some())
+                .find_map(|seat| Some((seat, seat.wait.as_ref()?)))
+            {
+                let message = format!("Not yet withdrawn from {}: {wait}", seat.name());
+                return self.report_only(&Phase::Reconciling.because("AwaitingDependency", message)).await;
+            }
+            debug_assert!(self.seats.iter().all(|seat| seat.holding == Holding::Nothing));
+        }
+        Ok(self.set_finalizer(false).await?)
+    }
+}

@@ -1,0 +1,127 @@
+//! Writing a placement's status.
+
+use std::time::Duration;
+
+use fleetpost_api::condition::{self, Conditions, READY, STALLED};
+use fleetpost_api::placement_status::PlacementStatus;
+use fleetpost_api::staged::Run;
+use fleetpost_core::digest;
+use fleetpost_core::fold::summary::Situation;
+use fleetpost_core::fold::{self, Phase, Verdict};
+use fleetpost_core::rollout::course::{Course, Driver};
+use fleetpost_core::rollout::run_plan::{INITIALIZED, PROGRESSING};
+use kube::runtime::events::EventType;
+
+use super::{Pass, View, view};
+use crate::coalesce;
+
+/// One `kubectl apply` may bring a placement just before what it names. Tools give up at the first Stalled they see.
+const HOLD_DELAY: Duration = Duration::from_millis(750);
+
+fn phase_of(status: &PlacementStatus) -> Phase {
+    match condition::find(&status.conditions, READY).map(|ready| ready.status.as_str()) {
+        Some("True") => Phase::Ready,
+        Some("Unknown") => Phase::Unknown,
+        _ if condition::is(&status.conditions, STALLED, true) => Phase::Stalled,
+        _ => Phase::Reconciling,
+    }
+}
+
+impl Pass<'_> {
+    pub(super) async fn report(&mut self, course: Course, run: Option<&Run>) -> anyhow::Result<()> {
+        let run = run.map(|run| {
+            let conditions = run.status.as_ref().map_or(&[][..], |status| &status.conditions);
+            let latest = condition::find(conditions, PROGRESSING).or(condition::find(conditions, INITIALIZED));
+            format!(
+                "the run {} says: {}",
+                run.metadata.name.as_deref().unwrap_or_default(),
+                latest.map_or("", |latest| &latest.message)
+            )
+        });
+        let snapshot = course.revision.and_then(|revision| self.history.get(&revision));
+        let content = &self.memo.selection.content;
+        let situation = Situation {
+            placement: &self.placement,
+            seats: &self.seats,
+            schedule: &self.schedule,
+            limits: &self.limits,
+            course,
+            hold: self.freeze.as_ref().or(content.hold.as_ref()),
+            failure: snapshot
+                .and_then(|snapshot| snapshot.spec.failure.as_ref())
+                .filter(|_| course.driver != Driver::Pin),
+            is_current: self.is_current(course.revision),
+            run: run.as_deref(),
+        };
+        view::publish(self.hub, &self.name, Some(View::new(self.hub, content, situation)));
+
+        let verdict = situation.verdict();
+        let delay = self.patience(&verdict, course);
+        if let Some(due) = self.memo.status_due.hold_back(delay, self.now) {
+            self.wake(due);
+            return Ok(());
+        }
+        let mirrored_into = self.mirror_namespaces();
+        let status = fold::placement::status(
+            situation,
+            &content.selected,
+            mirrored_into.as_ref().map(|namespaces| !namespaces.is_empty()),
+            self.now,
+        );
+        let digest = digest::short(&status);
+        let before = self.placement.status.as_ref().map(|status| (phase_of(status), status.digest == digest));
+        if before.is_none_or(|(_, unchanged)| !unchanged) {
+            self.placement = self.hub.placements.save_status(&self.placement.metadata, &status).await?;
+        }
+        if before.is_none_or(|(phase, _)| phase != verdict.phase) {
+            match verdict.phase {
+                Phase::Ready => {
+                    self.hub
+                        .tell(&*self.placement, EventType::Normal, "PlacementRolloutCompleted", &verdict.message)
+                        .await
+                }
+                Phase::Stalled if status.failure.is_none() => {
+                    self.hub.tell(&*self.placement, EventType::Warning, &verdict.reason, &verdict.message).await
+                }
+                _ => {}
+            }
+        }
+        Ok(self.mirror_status(mirrored_into, &status, &digest).await?)
+    }
+
+    /// How long the status may wait. It never waits while the old one could be taken for a green that no longer holds.
+    fn patience(&self, verdict: &Verdict, course: Course) -> Duration {
+        let old = self
+            .placement
+            .status
+            .as_ref()
+            .filter(|status| status.observed_generation == self.placement.metadata.generation);
+        let revision = course.revision.map(|revision| revision.to_string());
+        let just_held = self.memo.selection.held_since.is_some_and(|since| self.now < since + HOLD_DELAY);
+        match (old.map(phase_of), verdict.phase) {
+            (Some(Phase::Ready), Phase::Ready) if old.is_some_and(|old| old.observed_resource_index != revision) => {
+                Duration::ZERO
+            }
+            (Some(old), new) if old == new => coalesce::interval(self.seats.len()),
+            (None, Phase::Stalled) if just_held => HOLD_DELAY,
+            (None, Phase::Reconciling) => coalesce::START_DELAY.max(coalesce::interval(self.seats.len()) / 4),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Writes a status of nothing but the verdict, for a placement that is being deleted.
+    pub(super) async fn report_only(&mut self, verdict: &Verdict) -> anyhow::Result<()> {
+        let (old, generation) = (self.placement.status.as_ref(), self.placement.metadata.generation);
+        let mut conditions = Conditions::new(old.map_or(&[], |status| &status.conditions), generation, self.now);
+        verdict.write(&mut conditions);
+        let status = PlacementStatus {
+            observed_generation: generation,
+            conditions: conditions.finish(),
+            ..PlacementStatus::default()
+        };
+        if old.is_none_or(|old| old.digest != digest::short(&status)) {
+            self.hub.placements.save_status(&self.placement.metadata, &status).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! Scheduling a placement, and working out where each of its clusters stands.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use fleetpost_api::delivery::{Delivery, Departure};
+use fleetpost_api::policy::PlacementType;
+use fleetpost_core::rollout::course::{self, Course};
+use fleetpost_core::rollout::limits::Limits;
+use fleetpost_core::rollout::order::delivery_name;
+use fleetpost_core::rollout::progress::{self, Progress};
+use fleetpost_core::rollout::{Holding, Seat, Target, Wait};
+use fleetpost_core::schedule::{self, Held, Request, Schedule};
+use fleetpost_core::select::Hold;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Pass;
+use crate::members::{Presence, Roster};
+
+/// How often the fleet is listened to while a cluster waits to be failed over.
+const FAILOVER_CHECK: SignedDuration = SignedDuration::from_secs(1);
+
+#[derive(Default)]
+pub struct Memo {
+    /// Since when each cluster has been neither available nor silent. Absent until one pass has looked.
+    unwell_since: Option<HashMap<String, Timestamp>>,
+}
+
+fn seat(presence: &Presence, delivery: Option<Arc<Delivery>>) -> Seat {
+    let record = delivery.as_ref().map(|delivery| &delivery.spec.record);
+    let mut seat = Seat {
+        cluster: presence.cluster.clone(),
+        pick: record.and_then(|record| record.pick.clone()),
+        departure: record.and_then(|record| record.departure),
+        silent_since: presence.silent_since,
+        delivery,
+        ..Seat::default()
+    };
+    // Until its target is known.
+    seat.holding = seat.present().map_or(Holding::Nothing, |_| Holding::Other(Progress::Ready));
+    seat
+}
+
+impl Pass<'_> {
+    pub(super) fn delivery_name(&self) -> String {
+        delivery_name(&self.name.name, self.placement.metadata.uid.as_deref().unwrap_or_default())
+    }
+
+    pub(super) fn deliveries(&self) -> Vec<Arc<Delivery>> {
+        self.hub.deliveries.cache(None).group(&self.delivery_name())
+    }
+
+    /// A seat for each Delivery. That of a cluster which has left the fleet is left alone, and goes with its namespace.
+    pub(super) fn held_seats(&self) -> Vec<Seat> {
+        let roster = self.hub.members.roster.read();
+        let seated = |delivery: Arc<Delivery>| Some(seat(roster.members.get(delivery.cluster())?, Some(delivery)));
+        self.deliveries().into_iter().filter_map(seated).collect()
+    }
+
+    pub(super) fn take_seats(&mut self) {
+        let roster = self.hub.members.roster.read();
+        self.seats = self.held_seats();
+        let failed_over = self.schedule(&roster);
+        let policy = &self.placement.spec.policy;
+        let wants_none = self.schedule.target == 0 && policy.placement_type != PlacementType::PickAll;
+        if self.schedule.picks.is_empty()
+            && !wants_none
+            && self.seats.iter().any(|seat| seat.pick.is_some() && seat.present().is_some())
+        {
+            self.freeze.get_or_insert_with(|| Hold::no_cluster(&self.placement));
+        }
+        if self.freeze.is_none() {
+            let mut picks = std::mem::take(&mut self.schedule.picks);
+            for seat in &mut self.seats {
+                seat.pick = picks.remove(seat.name());
+                let departure = if failed_over.iter().any(|name| name == seat.name()) {
+                    Departure::FailedOver
+                } else {
+                    Departure::Deselected
+                };
+                seat.departure = seat.departure.or(Some(departure)).filter(|_| seat.pick.is_none());
+            }
+            let newcomer =
+                |(name, pick)| Some(Seat { pick: Some(pick), ..seat(roster.members.get::<String>(&name)?, None) });
+            self.seats.extend(picks.into_iter().filter_map(newcomer));
+            self.seats.sort_by(|a, b| a.name().cmp(b.name()));
+        }
+        self.limits =
+            Limits::new(&self.placement.spec.strategy, self.seats.iter().filter(|seat| seat.pick.is_some()).count());
+    }
+
+    /// Returns the clusters that it fails over from.
+    fn schedule(&mut self, roster: &Roster) -> Vec<String> {
+        let overdue = self.due_for_failover(roster);
+        let named = |seat: &Seat| seat.name().to_owned();
+        let held = (self.seats.iter())
+            .filter_map(|seat| {
+                Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() }))
+            })
+            .collect();
+        let holding =
+            self.seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
+        let evicted = self.seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted));
+        let mut barred: BTreeMap<_, _> = evicted.map(|seat| (named(seat), "it is being evicted".to_owned())).collect();
+        let schedule = |barred: &BTreeMap<String, String>| -> Schedule {
+            schedule::schedule(&Request {
+                policy: &self.placement.spec.policy,
+                namespace: self.name.namespace(),
+                limit: self.imposed.cluster_selector.as_ref(),
+                clusters: &roster.clusters,
+                held: &held,
+                holding: &holding,
+                barred,
+            })
+        };
+        let (mut result, mut failed_over) = (schedule(&barred), Vec::new());
+        for name in overdue {
+            barred.insert(name.clone(), "it is silent, and has been replaced".to_owned());
+            let replaced = schedule(&barred);
+            if replaced.picks.len() < result.picks.len() {
+                break;
+            }
+            result = replaced;
+            failed_over.push(name);
+        }
+        self.schedule = result;
+        failed_over
+    }
+
+    fn due_for_failover(&mut self, roster: &Roster) -> Vec<String> {
+        let Some(after) = self.placement.spec.policy.failover.as_ref().map(|failover| failover.after_seconds) else {
+            return Vec::new();
+        };
+        let silent: Vec<_> = self
+            .seats
+            .iter()
+            .filter(|seat| seat.pick.is_some() && seat.is_silent())
+            .map(|seat| seat.name().to_owned())
+            .collect();
+        if silent.is_empty() {
+            return Vec::new();
+        }
+        self.wake(self.now + FAILOVER_CHECK);
+        let hearing = self.hub.members.roster.hearing(self.hub, self.now);
+        let replace_at = |member: &Presence| hearing.replace_at(member.silent_since?, member.patience, after);
+        silent
+            .into_iter()
+            .filter(|name| roster.members.get(name).and_then(replace_at).is_some_and(|at| at <= self.now))
+            .collect()
+    }
+
+    /// Gives each seat its target, how far it has come, and whatever it must wait for.
+    pub(super) async fn aim(&mut self, course: Course) -> anyhow::Result<()> {
+        let fallback = course::fallback(&self.seats, &self.history, None);
+        let mut unwell = HashMap::new();
+        let mut seats = std::mem::take(&mut self.seats);
+        for seat in &mut seats {
+            let aim = course.aim(seat, &self.history, fallback).filter(|_| seat.pick.is_some());
+            if let Some(aim) = aim
+                && let Some(renderer) = self.renderer(aim.revision).await?
+            {
+                match renderer.render(&seat.cluster) {
+                    Ok(rendered) => seat.target = Some(Target { revision: aim.revision, rendered }),
+                    Err(error) => seat.wait = Some(Wait::Override(error)),
+                }
+            }
+            // After a restart there is no telling, and the clock runs from when the revision was shipped.
+            let since = self
+                .memo
+                .seats
+                .unwell_since
+                .as_ref()
+                .map_or(Timestamp::MIN, |known| known.get(seat.name()).copied().unwrap_or(self.now));
+            self.judge(seat, Some(since));
+            if !seat.is_silent() && seat.holding.progress().is_some_and(|progress| !progress.is_available()) {
+                unwell.insert(seat.name().to_owned(), since);
+            }
+            if seat.wait.is_none() {
+                seat.wait = self.gate(seat, course, aim.is_some_and(|aim| aim.returning));
+            }
+        }
+        (self.seats, self.memo.seats.unwell_since) = (seats, Some(unwell));
+        Ok(())
+    }
+
+    /// Works out what a seat holds, and wakes the placement when time alone would change that.
+    pub(super) fn judge(&mut self, seat: &mut Seat, unwell_since: Option<Timestamp>) {
+        let holding = seat.present().map_or(Holding::Nothing, |delivery| {
+            let progress = progress::of(delivery, &self.limits, unwell_since, self.now);
+            let is_target = seat.target.as_ref().is_some_and(|target| target.rendered.is_held_in(&delivery.spec.parts));
+            if is_target { Holding::Target(progress) } else { Holding::Other(progress) }
+        });
+        seat.holding = holding;
+        self.wake(holding.progress().filter(|_| !seat.is_silent()).and_then(Progress::changes_at));
+    }
+}
