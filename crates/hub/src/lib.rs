@@ -12,6 +12,7 @@ mod parts;
 mod placement;
 mod state;
 mod watches;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,8 +39,9 @@ pub async fn run(client: Client, options: Options, probes: Probes) -> anyhow::Re
         ensure_namespace(&client, name).await.with_context(|| format!("creating the namespace {name} on the hub"))?;
     }
     let discovery = Arc::new(Discovery::new(client.clone()));
-    let _ = options;
-    control(Hub::new(client, discovery, &probes.registry)?, &probes).await
+    let options = webhook::Options { listen: options.webhook_listen, service: options.webhook_service };
+    let webhook = webhook::start(client.clone(), discovery.clone(), options, &probes.registry).await?;
+    tokio::try_join!(webhook, control(Hub::new(client, discovery, &probes.registry)?, &probes)).map(drop)
 }
 
 async fn control(hub: Arc<Hub>, probes: &Probes) -> anyhow::Result<()> {
