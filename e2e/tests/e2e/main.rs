@@ -2,4 +2,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod admission;
+mod overrides;
 mod sandbox;
+mod scheduling;
+mod site;
+mod tenants;
+mod versions;
+mod webhook;
