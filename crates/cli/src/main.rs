@@ -1,13 +1,19 @@
 //! The `fleetpost` binary.
 
+#[allow(dead_code)]
+mod connection;
 mod crds;
 mod hub;
+#[allow(dead_code)]
+mod output;
 mod sandbox;
 mod service;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::output::Exit;
 
 #[derive(Parser)]
 #[command(name = "fleetpost", version, about = "Delivers Kubernetes objects from a hub cluster to a fleet of members")]
@@ -27,20 +33,15 @@ enum Command {
     Sandbox(sandbox::Command),
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command) -> anyhow::Result<Exit> {
+    let done = |()| Exit::Success;
     match command {
-        Command::Hub(args) => hub::run(args),
-        Command::Crds(args) => crds::run(&args),
-        Command::Sandbox(command) => sandbox::run(command),
+        Command::Hub(args) => hub::run(args).map(done),
+        Command::Crds(args) => crds::run(&args).map(done),
+        Command::Sandbox(command) => sandbox::run(command).map(done),
     }
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    output::finish(run(Cli::parse().command))
 }
