@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::names::PARTS_NAMESPACE;
@@ -17,6 +17,9 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use crate::state::Hub;
+
+/// An API server refuses to list a kind for a moment while it sets up its own cache of it.
+const FIRST_LISTING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Metadata = PartialObjectMeta<DynamicObject>;
 
@@ -64,6 +67,7 @@ pub struct Objects(Mutex<HashMap<Arc<ServedKind>, Weak<KindWatch>>>);
 pub struct KindWatch {
     pub cache: Arc<Cache<Metadata>>,
     task: AbortHandle,
+    started: Instant,
 }
 
 impl Drop for KindWatch {
@@ -92,7 +96,7 @@ impl Objects {
             };
             followed.follow(api, config, |change| publish(change.metadata).unwrap_or_default()).await;
         });
-        let watch = Arc::new(KindWatch { cache, task: task.abort_handle() });
+        let watch = Arc::new(KindWatch { cache, task: task.abort_handle(), started: Instant::now() });
         watches.retain(|_, watch| watch.strong_count() > 0);
         watches.insert(kind.clone(), Arc::downgrade(&watch));
         watch
@@ -100,10 +104,10 @@ impl Objects {
 }
 
 impl KindWatch {
-    /// Waits for the first listing, or says why it fails.
+    /// Waits for the first listing, or says why it keeps failing.
     pub async fn listed(&self) -> Result<(), String> {
         while !self.cache.is_listed() {
-            self.cache.failure().map_or(Ok(()), Err)?;
+            self.cache.failure().filter(|_| self.started.elapsed() > FIRST_LISTING_PATIENCE).map_or(Ok(()), Err)?;
             let _ = tokio::time::timeout(Duration::from_millis(100), self.cache.wait_until_listed()).await;
         }
         Ok(())

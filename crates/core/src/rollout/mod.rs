@@ -111,6 +111,15 @@ impl Seat {
         self.present()?.spec.revision
     }
 
+    /// Works out what the cluster holds. `not_before` is as for [`progress::of`].
+    pub fn judge(&mut self, limits: &limits::Limits, not_before: Option<Timestamp>, now: Timestamp) {
+        self.holding = self.present().map_or(Holding::Nothing, |delivery| {
+            let progress = progress::of(delivery, limits, not_before, now);
+            let is_target = self.target.as_ref().is_some_and(|target| target.rendered.is_held_in(&delivery.spec.parts));
+            if is_target { Holding::Target(progress) } else { Holding::Other(progress) }
+        });
+    }
+
     /// Whether the cluster holds the target under the target's own revision number.
     pub fn is_up_to_date(&self) -> bool {
         matches!(self.holding, Holding::Target(_))

@@ -8,7 +8,7 @@ use fleetpost_api::policy::PlacementType;
 use fleetpost_core::rollout::course::{self, Course};
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
-use fleetpost_core::rollout::progress::{self, Progress};
+use fleetpost_core::rollout::progress::Progress;
 use fleetpost_core::rollout::{Holding, Seat, Target, Wait};
 use fleetpost_core::schedule::{self, Held, Request, Schedule};
 use fleetpost_core::select::Hold;
@@ -185,12 +185,7 @@ impl Pass<'_> {
 
     /// Works out what a seat holds, and wakes the placement when time alone would change that.
     pub(super) fn judge(&mut self, seat: &mut Seat, unwell_since: Option<Timestamp>) {
-        let holding = seat.present().map_or(Holding::Nothing, |delivery| {
-            let progress = progress::of(delivery, &self.limits, unwell_since, self.now);
-            let is_target = seat.target.as_ref().is_some_and(|target| target.rendered.is_held_in(&delivery.spec.parts));
-            if is_target { Holding::Target(progress) } else { Holding::Other(progress) }
-        });
-        seat.holding = holding;
-        self.wake(holding.progress().filter(|_| !seat.is_silent()).and_then(Progress::changes_at));
+        seat.judge(&self.limits, unwell_since, self.now);
+        self.wake(seat.holding.progress().filter(|_| !seat.is_silent()).and_then(Progress::changes_at));
     }
 }
