@@ -1,5 +1,6 @@
 //! The `fleetpost` binary.
 
+mod agent;
 #[allow(dead_code)]
 mod connection;
 mod crds;
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Run the controllers and the admission webhook against a hub cluster
     Hub(hub::Args),
+    /// Run the agent that applies placements on one member cluster
+    Agent(agent::Args),
     /// Print the CustomResourceDefinitions that a hub needs
     Crds(crds::Args),
     /// Run a hub and its members on this machine, on real control planes
@@ -37,6 +40,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
     let done = |()| Exit::Success;
     match command {
         Command::Hub(args) => hub::run(args).map(done),
+        Command::Agent(args) => agent::run(args).map(done),
         Command::Crds(args) => crds::run(&args).map(done),
         Command::Sandbox(command) => sandbox::run(command).map(done),
     }

@@ -5,6 +5,7 @@ pub mod digest;
 pub mod fold;
 pub mod labels;
 pub mod manifest;
+pub mod member;
 pub mod membership;
 pub mod overrides;
 pub mod part;

@@ -1,0 +1,123 @@
+//! What the agent finds out about its cluster, by watching it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use fleetpost_api::delivery::Leftover;
+use fleetpost_core::member::planner::{Observation, Sighting};
+use fleetpost_core::member::usage::{Amount, NodeStatus, PodSpec};
+use fleetpost_runtime::watch::Config;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use serde::Deserialize;
+
+use crate::Agent;
+use crate::raw::{self, built_in};
+
+/// A restart of the member's API server is over sooner, and is not worth a report.
+const OUTAGE: Duration = Duration::from_secs(5);
+
+/// A table is absent until it has been listed.
+#[derive(Default)]
+pub struct Facts {
+    pub nodes: Table<NodeStatus>,
+    pub pods: Table<Amount>,
+    pub namespaces: Table<()>,
+    pub version: Option<String>,
+    /// Why the member's API server does not answer.
+    pub outage: Option<String>,
+    /// Why the inventory cannot be read.
+    pub inventory_fault: Option<String>,
+    /// The first few, and how many there are.
+    pub leftovers: Option<(Vec<Leftover>, usize)>,
+}
+
+pub type Table<Row> = Option<HashMap<Box<str>, Row>>;
+
+pub async fn gather(agent: &Agent) {
+    #[derive(Deserialize)]
+    struct SlimNode {
+        #[serde(default)]
+        status: NodeStatus,
+    }
+    #[derive(Deserialize)]
+    struct SlimPod {
+        spec: PodSpec,
+    }
+
+    let client = &agent.member.client;
+    let running = Config::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+    let pods = raw::watch::<false>(client, &built_in::<Pod>(true), None, running);
+    let nodes = raw::watch::<false>(client, &built_in::<Node>(false), None, Config::default());
+    let active = Config::default().fields("status.phase=Active");
+    let namespaces = raw::watch::<true>(client, &built_in::<Namespace>(false), None, active);
+
+    // An upgrade restarts the API server, which breaks the watch.
+    let nodes = nodes.then(|observation| async {
+        if matches!(observation, Observation::Listed)
+            && let Ok(version) = client.apiserver_version().await
+        {
+            agent.facts.send_modify(|facts| facts.version = Some(version.git_version));
+        }
+        observation
+    });
+    let mut failing_since = None;
+    let namespaces = namespaces.inspect(|observation| {
+        let outage = match observation {
+            Observation::Listed => failing_since.take().and(None),
+            Observation::Failed { cause, .. } if failing_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE => {
+                Some(format!("cannot watch the member's API server: {cause}"))
+            }
+            _ => return,
+        };
+        agent.facts.send_modify(|facts| facts.outage = outage);
+    });
+    let node = |json: &str| Some(serde_json::from_str::<SlimNode>(json).ok()?.status);
+    let pod = |json: &str| Some(serde_json::from_str::<SlimPod>(json).ok()?.spec.requests());
+    futures::join!(
+        tabulate(agent, nodes.boxed(), |facts| &mut facts.nodes, node),
+        tabulate(agent, pods, |facts| &mut facts.pods, pod),
+        tabulate(agent, namespaces.boxed(), |facts| &mut facts.namespaces, |_| Some(())),
+    );
+}
+
+async fn tabulate<Row: Copy + PartialEq>(
+    agent: &Agent,
+    mut observations: BoxStream<'_, Observation>,
+    table: fn(&mut Facts) -> &mut Table<Row>,
+    read: fn(&str) -> Option<Row>,
+) {
+    let key = |sighting: &Sighting| match &sighting.namespace {
+        Some(namespace) => format!("{namespace}/{}", sighting.name).into_boxed_str(),
+        None => sighting.name.as_str().into(),
+    };
+    let (mut listing, mut last_cause) = (None, String::new());
+    while let Some(observation) = observations.next().await {
+        let (key, row) = match observation {
+            Observation::Present(sighting) => (key(&sighting), read(&sighting.json)),
+            Observation::Deleted(sighting) => (key(&sighting), None),
+            Observation::Listing => {
+                listing = Some(HashMap::new());
+                continue;
+            }
+            Observation::Listed => {
+                agent.facts.send_modify(|facts| *table(facts) = listing.take());
+                continue;
+            }
+            Observation::Failed { cause, .. } => {
+                if std::mem::replace(&mut last_cause, cause) != last_cause {
+                    tracing::warn!(cause = last_cause, "cannot watch the member; retrying");
+                }
+                continue;
+            }
+        };
+        match &mut listing {
+            Some(listing) => listing.extend(row.map(|row| (key, row))),
+            None => drop(agent.facts.send_if_modified(|facts| {
+                let rows = table(facts).get_or_insert_default();
+                row != if let Some(row) = row { rows.insert(key, row) } else { rows.remove(&key) }
+            })),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Fetching and verifying parts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use fleetpost_api::names::PARTS_NAMESPACE;
+use fleetpost_api::part::{MAX_BYTES, PartRef, SECRET_KEY};
+use fleetpost_core::member::desired::{self, Desired};
+use fleetpost_core::part::PartError;
+use fleetpost_runtime::client::{describe, status_code};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+use tokio::sync::Semaphore;
+
+use crate::Retries;
+
+/// How many parts an agent fetches at once.
+pub const WIDTH: usize = 4;
+/// Tries before a part that the hub refuses or lacks is reported.
+const TRIES: u32 = 5;
+
+/// Items by the digest of their part.
+pub type Parts = HashMap<String, Arc<[Arc<Desired>]>>;
+
+/// The parts that could be read, and why the first of the others could not. An unreachable hub is waited for.
+pub async fn fetch_all(hub: &Client, turns: &Semaphore, wanted: Vec<PartRef>) -> (Parts, Option<String>) {
+    let fetches = wanted.into_iter().map(|part| async move { (fetch_patiently(hub, turns, &part).await, part) });
+    let (mut parts, mut error) = (Parts::new(), None);
+    for (result, part) in futures::stream::iter(fetches).buffered(WIDTH).collect::<Vec<_>>().await {
+        match result {
+            Ok(items) => drop(parts.insert(part.digest, items.into_iter().map(Arc::new).collect())),
+            Err(cause) => {
+                let owner = part.envelope.map_or("plain objects".into(), |name| format!("the envelope {name}"));
+                error.get_or_insert(format!("the part that holds {owner} cannot be read: {cause}"));
+            }
+        }
+    }
+    (parts, error)
+}
+
+async fn fetch_patiently(hub: &Client, turns: &Semaphore, part: &PartRef) -> Result<Vec<Desired>, String> {
+    let mut retries = Retries::default();
+    loop {
+        let turn = turns.acquire().await;
+        let error = match download(hub, part).await {
+            Ok(gzip) if gzip.len() > MAX_BYTES => return Err(PartError::TooLarge.to_string()),
+            Ok(gzip) => return desired::decode_part(&gzip, &part.digest).map_err(|error| error.to_string()),
+            Err(error) => error,
+        };
+        drop(turn);
+        // The server's message has the Secret's name, which is all that it takes to read it.
+        let cause = match status_code(&error) {
+            Some(404) => "the hub does not have it".to_owned(),
+            Some(code) => format!("the hub answered {code}"),
+            None => describe(&error),
+        };
+        if matches!(status_code(&error), Some(403 | 404)) && retries.failures >= TRIES {
+            return Err(cause);
+        }
+        retries.pause("cannot fetch a part", cause).await;
+    }
+}
+
+async fn download(hub: &Client, part: &PartRef) -> kube::Result<Vec<u8>> {
+    let secrets = Api::<Secret>::namespaced(hub.clone(), PARTS_NAMESPACE);
+    let mut gzip = Vec::new();
+    for name in &part.secrets {
+        if gzip.len() <= MAX_BYTES {
+            gzip.extend(
+                secrets.get(name).await?.data.and_then(|mut data| data.remove(SECRET_KEY)).unwrap_or_default().0,
+            );
+        }
+    }
+    Ok(gzip)
+}

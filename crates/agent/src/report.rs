@@ -1,0 +1,94 @@
+//! The MemberReport: the hub's settings coming down, and the cluster's facts going up.
+
+use std::time::Duration;
+
+use fleetpost_api::condition::whole_seconds;
+use fleetpost_api::kinds::FleetObject;
+use fleetpost_api::member::{MemberReport, MemberReportStatus, Property};
+use fleetpost_api::names::{AGENT_OBJECT, property};
+use fleetpost_core::member::usage;
+use fleetpost_runtime::cache::Cache;
+use fleetpost_runtime::client::describe;
+use fleetpost_runtime::watch::Config;
+use fleetpost_runtime::write::save_status;
+use jiff::Timestamp;
+use kube::Api;
+
+use crate::facts::Facts;
+use crate::{Agent, Retries};
+
+const MOST_NAMESPACES: usize = 5000;
+/// The least time between two writes.
+const COALESCE: Duration = Duration::from_secs(2);
+/// The least time between two looks at the facts, each of which sums all pods.
+const BREATHER: Duration = Duration::from_millis(50);
+/// How long the first report waits for all the facts, so that the cluster is not scheduled without them.
+const FIRST_LISTINGS: Duration = Duration::from_secs(10);
+
+pub async fn follow(agent: &Agent) {
+    let api = Api::namespaced_with(agent.hub.clone(), &agent.namespace, &MemberReport::kind_in(Some(&agent.namespace)));
+    let config = Config::default().fields(&format!("metadata.name={AGENT_OBJECT}"));
+    let cache = Cache::<MemberReport>::default();
+    cache.follow(api, config, |change| drop(agent.report.send_replace(change.new.cloned()))).await;
+}
+
+pub async fn publish(agent: &Agent) {
+    let (mut facts, mut reports) = (agent.facts.subscribe(), agent.report.subscribe());
+    let is_listed = |facts: &Facts| facts.nodes.is_some() && facts.pods.is_some() && facts.namespaces.is_some();
+    let _ = tokio::time::timeout(FIRST_LISTINGS, facts.wait_for(is_listed)).await;
+    let mut retries = Retries::default();
+    loop {
+        let report = reports.borrow_and_update().clone();
+        let change = report.and_then(|report| {
+            let status = status(&agent.cluster_id, &facts.borrow_and_update(), report.status.clone());
+            (report.status.as_ref() != Some(&status)).then_some((report.metadata, status))
+        });
+        let pause = match change {
+            None => BREATHER,
+            Some((metadata, status)) => match save_status::<MemberReport>(&agent.hub, &metadata, &status).await {
+                Ok(_) => COALESCE,
+                Err(error) => {
+                    retries.pause("cannot write the MemberReport", describe(&error)).await;
+                    continue;
+                }
+            },
+        };
+        retries = Retries::default();
+        tokio::time::sleep(pause).await;
+        tokio::select! {
+            _ = facts.changed() => {}
+            _ = reports.changed() => {}
+        }
+    }
+}
+
+/// What is not known yet, or has not changed materially, stays as it was reported.
+fn status(cluster_id: &str, facts: &Facts, reported: Option<MemberReportStatus>) -> MemberReportStatus {
+    let mut status = reported.filter(|reported| reported.cluster_id == cluster_id).unwrap_or_default();
+    let now = Some(whole_seconds(Timestamp::now()));
+    status.cluster_id = cluster_id.to_owned();
+    status.error = facts.outage.clone().or_else(|| facts.inventory_fault.clone());
+    let node_count = facts.nodes.as_ref().map(|nodes| nodes.len().to_string());
+    for (name, value) in [(property::NODE_COUNT, node_count), (property::KUBERNETES_VERSION, facts.version.clone())] {
+        if let Some(value) = value.filter(|value| status.properties.get(name).is_none_or(|old| old.value != *value)) {
+            status.properties.insert(name.to_owned(), Property { value, observation_time: now.clone() });
+        }
+    }
+    if let (Some(nodes), Some(pods)) = (&facts.nodes, &facts.pods)
+        && let Some(mut usage) =
+            usage::material_change(nodes.values().copied(), pods.values().copied(), status.resource_usage.as_ref())
+    {
+        usage.observation_time = now;
+        status.resource_usage = Some(usage);
+    }
+    if let Some(namespaces) = &facts.namespaces {
+        status.namespaces =
+            (namespaces.len() <= MOST_NAMESPACES).then(|| namespaces.keys().map(|name| name.to_string()).collect());
+        status.namespaces.iter_mut().for_each(|names| names.sort());
+    }
+    if let Some((leftovers, count)) = &facts.leftovers {
+        status.leftovers = leftovers.clone();
+        status.leftover_count = u32::try_from(*count).ok().filter(|count| *count > 0);
+    }
+    status
+}
