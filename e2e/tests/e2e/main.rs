@@ -3,10 +3,17 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod admission;
+mod disruption;
+mod examples;
 mod overrides;
+mod rolling;
 mod sandbox;
 mod scheduling;
+mod selection;
 mod site;
+mod staged;
+mod status;
 mod tenants;
 mod versions;
+mod web;
 mod webhook;
