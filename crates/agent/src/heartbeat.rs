@@ -32,7 +32,9 @@ pub async fn beat(agent: &Agent) {
                 "leaseDurationSeconds": seconds.saturating_mul(3),
                 "renewTime": MicroTime(Timestamp::now()),
             });
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+            let metadata = json!({"name": AGENT_OBJECT});
+            let lease =
+                json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
             let period = Duration::from_secs((*seconds).into());
             match leases.patch(AGENT_OBJECT, &PatchParams::apply(MANAGER).force(), &Patch::Apply(lease)).await {
                 Ok(_) => {
