@@ -16,6 +16,7 @@ use fleetpost_api::reference::Name;
 use fleetpost_api::snapshot::Snapshot;
 use fleetpost_core::admission::{self, Limits, Type, authority};
 use fleetpost_core::labels;
+use fleetpost_core::member::health;
 use fleetpost_runtime::discovery::Discovery;
 use fleetpost_runtime::watch::Lenient;
 use futures::future::ok;
@@ -62,7 +63,7 @@ impl Checks {
             kind if is::<HealthRule>(kind) => {
                 let (new, _) = request.objects::<HealthRule>()?;
                 author.require(None, ok(authority::health_rule(&new.spec))).await?;
-                Ok(Vec::new())
+                settle(Vec::from_iter(health::check_rule(&new.spec).err()))
             }
             kind if is::<Snapshot>(kind) && request.name == PROBE => settle(vec!["this name is reserved".to_owned()]),
             kind if is::<Snapshot>(kind) => {
