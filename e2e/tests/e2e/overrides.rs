@@ -33,9 +33,10 @@ impl Site<'_> {
     /// Applies a ClusterResourceOverride that is named after the namespace.
     #[track_caller]
     fn tweak_all(&self, selected: Value, rules: Value) {
-        let placement = (self.twin == Twin::Cluster).then(|| self.reference());
-        let spec =
-            json!({"placement": placement, "clusterResourceSelectors": [selected], "policy": {"overrideRules": rules}});
+        let mut spec = json!({"clusterResourceSelectors": [selected], "policy": {"overrideRules": rules}});
+        if self.twin == Twin::Cluster {
+            spec["placement"] = self.reference();
+        }
         self.hub.apply(fleet_object("ClusterResourceOverride", &self.namespace, spec));
     }
 

@@ -119,7 +119,7 @@ fn an_envelope_needs_the_rights_for_what_it_changes() {
     tenant.needs("*", "tenant.example.com", "*", || tenant.wrap("unknown", &widget));
     assert_refused(tenant.wrap("nested", &[envelope("inner", &[secret("s")])]), &["\"*\" on *.*"]);
 
-    let forged = json!({"placement": namespace, "index": 99});
+    let forged = json!({"placement": namespace, "index": 99, "outline": ""});
     assert_refused(
         tenant.apply(fleet_object("ResourceSnapshot", "forged", forged)),
         &["only the hub writes revisions"],
