@@ -167,7 +167,10 @@ impl Fleet {
         self.hub.admin.apply(&Self::member_cluster(name)).await?;
         self.wait_true("membercluster", name, "ReadyToJoin").await?;
         member.agent.start().await?;
-        self.wait_true("membercluster", name, "Joined").await
+        let joined = self.wait_true("membercluster", name, "Joined").await;
+        joined.with_context(|| {
+            format!("{name} did not join. Its agent's log ends:\n{}", member.agent.process.log_tail(5))
+        })
     }
 
     /// Waits until a condition of a hub object is true for its present generation.
