@@ -3,6 +3,7 @@
 mod manifests;
 mod members;
 mod report;
+mod scale;
 mod usage;
 
 use std::time::Duration;
@@ -17,14 +18,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 enum Benchmark {
     /// A hub and three real members
     Members(members::Arguments),
+    /// A real hub, and real agents on simulated members
+    Scale(scale::Arguments),
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let benchmark = Benchmark::parse();
+    // The simulated members' agents log here, when asked to.
+    if std::env::var_os("RUST_LOG").is_some() {
+        fleetpost_runtime::process::init_logging();
+    }
     report::begin();
     match benchmark {
         Benchmark::Members(arguments) => members::run(&arguments).await,
+        Benchmark::Scale(arguments) => scale::run(&arguments).await,
     }
 }
 

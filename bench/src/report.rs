@@ -10,6 +10,7 @@ pub fn begin() {
 
 #[derive(Clone, Copy)]
 pub enum Unit {
+    Seconds,
     Milliseconds,
     Megabytes,
     Count,
@@ -18,6 +19,7 @@ pub enum Unit {
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
+            Self::Seconds => format!("{value:.2} s"),
             Self::Milliseconds => format!("{value:.1} ms"),
             Self::Megabytes => format!("{value:.1} MB"),
             Self::Count => format!("{value}"),

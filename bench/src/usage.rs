@@ -19,6 +19,14 @@ pub fn peak_megabytes(process: &Process) -> Result<f64> {
     Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
+/// User and system time so far.
+pub fn cpu_seconds(process: &Process) -> Result<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = proc_file(process, "stat")?;
+    let fields = stat.rsplit_once(") ").context("no process name")?.1.split(' ');
+    Ok(fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+}
+
 pub async fn api_server_metrics(cluster: &Rest) -> Result<String> {
     Ok(cluster.request("GET", "/metrics", &Value::Null).await?.as_str().context("metrics are not text")?.to_owned())
 }
