@@ -4,6 +4,7 @@
 mod tests;
 mod variables;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use fleetpost_api::overrides::{Override, OverrideRule, OverrideSpec, OverrideType, PatchOperation};
@@ -89,6 +90,31 @@ pub fn selects(frozen: &Frozen, item: &Item) -> bool {
 /// Into the order of application: cluster-scoped overrides by name, then namespaced ones, which so have the last word.
 pub fn sort(overrides: &mut [Frozen]) {
     overrides.sort_by(|a, b| a.name.cmp(&b.name));
+}
+
+/// The hub namespaces whose overrides can select any of `items`; none stands for the cluster-scoped ones.
+pub fn scopes(items: &[Item]) -> BTreeSet<Option<&str>> {
+    let own = items.iter().map(|item| match &item.reach {
+        Reach::Namespace(namespace) => Some(namespace.as_str()),
+        _ => None,
+    });
+    own.chain([None]).collect()
+}
+
+/// The candidates that bear on a placement's items, in order of application, each with the objects that it selects.
+pub fn freeze<'a>(
+    candidates: impl Iterator<Item = &'a Override>,
+    placement: &Name,
+    items: &[Item],
+) -> Vec<(Frozen, Vec<ResourceId>)> {
+    let mut frozen: Vec<_> = candidates.filter(|source| is_for(source, placement)).map(Frozen::of).collect();
+    sort(&mut frozen);
+    let with_objects = frozen.into_iter().map(|frozen| {
+        let selected = items.iter().filter(|item| selects(&frozen, item));
+        let objects: Vec<_> = selected.map(|item| ResourceId::of(&item.manifest)).collect();
+        (frozen, objects)
+    });
+    with_objects.filter(|(_, objects)| !objects.is_empty()).collect()
 }
 
 pub fn has_rule_for(frozen: &Frozen, cluster: &Cluster) -> bool {

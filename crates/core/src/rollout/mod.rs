@@ -12,6 +12,7 @@ pub mod progress;
 pub mod rolling;
 pub mod run_plan;
 pub mod run_progress;
+pub mod seating;
 #[cfg(test)]
 mod simulation;
 

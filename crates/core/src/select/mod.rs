@@ -1,7 +1,9 @@
 //! Which hub objects a placement's selectors yield.
 
+mod find;
 mod strip;
 
+pub use find::{Found, Source, excess, find};
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::kinds::{self, FleetObject};
 use fleetpost_api::placement::{Placement, ResourceSelector, SelectionScope};

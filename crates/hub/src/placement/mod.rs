@@ -26,7 +26,7 @@ use fleetpost_core::admission;
 use fleetpost_core::fold::Phase;
 use fleetpost_core::rollout::course::{Course, Driver, History};
 use fleetpost_core::rollout::limits::Limits;
-use fleetpost_core::rollout::{Holding, Seat, Step, rolling};
+use fleetpost_core::rollout::{Holding, Seat, Step, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
 use fleetpost_runtime::queue::Outcome;
@@ -181,20 +181,21 @@ impl Pass<'_> {
         self.tidy_history(course).await
     }
 
-    /// Repeats admission's checks, since a placement can predate the webhook, and reads its namespace's limits.
     fn check(&mut self) -> anyhow::Result<()> {
-        let mut faults = admission::placement(&self.placement);
-        if let Some(namespace) = self.name.namespace() {
-            let namespace = self.hub.members.access.namespaces.get(None, namespace);
-            let namespace =
-                namespace.ok_or_else(|| anyhow::anyhow!("the placement's namespace is not in the cache yet"))?;
-            match admission::Limits::of(&namespace.metadata) {
-                Ok(imposed) => self.imposed = imposed,
-                Err(fault) => faults.push(fault),
-            }
-            faults.extend(self.imposed.account(self.placement.spec.service_account_name.as_deref()).err());
-        }
-        self.freeze = (!faults.is_empty()).then(|| Hold { reason: "InvalidPlacement", message: faults.join("; ") });
+        let namespace = self
+            .name
+            .namespace()
+            .map(|name| {
+                self.hub
+                    .members
+                    .access
+                    .namespaces
+                    .get(None, name)
+                    .ok_or_else(|| anyhow::anyhow!("the placement's namespace is not in the cache yet"))
+            })
+            .transpose()?;
+        (self.imposed, self.freeze) =
+            seating::admit(&self.placement, namespace.as_ref().map(|namespace| &namespace.metadata));
         Ok(())
     }
 

@@ -1,17 +1,14 @@
 //! Scheduling a placement, and working out where each of its clusters stands.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fleetpost_api::delivery::{Delivery, Departure};
-use fleetpost_api::policy::PlacementType;
 use fleetpost_core::rollout::course::{self, Course};
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
 use fleetpost_core::rollout::progress::Progress;
-use fleetpost_core::rollout::{Holding, Seat, Target, Wait};
-use fleetpost_core::schedule::{self, Held, Request, Schedule};
-use fleetpost_core::select::Hold;
+use fleetpost_core::rollout::{Seat, Target, Wait, seating};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Pass;
@@ -27,18 +24,7 @@ pub struct Memo {
 }
 
 fn seat(presence: &Presence, delivery: Option<Arc<Delivery>>) -> Seat {
-    let record = delivery.as_ref().map(|delivery| &delivery.spec.record);
-    let mut seat = Seat {
-        cluster: presence.cluster.clone(),
-        pick: record.and_then(|record| record.pick.clone()),
-        departure: record.and_then(|record| record.departure),
-        silent_since: presence.silent_since,
-        delivery,
-        ..Seat::default()
-    };
-    // Until its target is known.
-    seat.holding = seat.present().map_or(Holding::Nothing, |_| Holding::Other(Progress::Ready));
-    seat
+    seating::seat(presence.cluster.clone(), presence.silent_since, delivery)
 }
 
 impl Pass<'_> {
@@ -60,15 +46,11 @@ impl Pass<'_> {
     pub(super) fn take_seats(&mut self) {
         let roster = self.hub.members.roster.read();
         self.seats = self.held_seats();
-        let failed_over = self.schedule(&roster);
-        let policy = &self.placement.spec.policy;
-        let wants_none = self.schedule.target == 0 && policy.placement_type != PlacementType::PickAll;
-        if self.schedule.picks.is_empty()
-            && !wants_none
-            && self.seats.iter().any(|seat| seat.pick.is_some() && seat.present().is_some())
-        {
-            self.freeze.get_or_insert_with(|| Hold::no_cluster(&self.placement));
-        }
+        let overdue = self.due_for_failover(&roster);
+        let limit = self.imposed.cluster_selector.as_ref();
+        let (schedule, failed_over) = seating::pick(&self.placement, limit, &roster.clusters, &self.seats, overdue);
+        self.freeze = self.freeze.take().or_else(|| seating::slip(&self.placement, &schedule, &self.seats));
+        self.schedule = schedule;
         if self.freeze.is_none() {
             let mut picks = std::mem::take(&mut self.schedule.picks);
             for seat in &mut self.seats {
@@ -87,44 +69,6 @@ impl Pass<'_> {
         }
         self.limits =
             Limits::new(&self.placement.spec.strategy, self.seats.iter().filter(|seat| seat.pick.is_some()).count());
-    }
-
-    /// Returns the clusters that it fails over from.
-    fn schedule(&mut self, roster: &Roster) -> Vec<String> {
-        let overdue = self.due_for_failover(roster);
-        let named = |seat: &Seat| seat.name().to_owned();
-        let held = (self.seats.iter())
-            .filter_map(|seat| {
-                Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() }))
-            })
-            .collect();
-        let holding =
-            self.seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
-        let evicted = self.seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted));
-        let mut barred: BTreeMap<_, _> = evicted.map(|seat| (named(seat), "it is being evicted".to_owned())).collect();
-        let schedule = |barred: &BTreeMap<String, String>| -> Schedule {
-            schedule::schedule(&Request {
-                policy: &self.placement.spec.policy,
-                namespace: self.name.namespace(),
-                limit: self.imposed.cluster_selector.as_ref(),
-                clusters: &roster.clusters,
-                held: &held,
-                holding: &holding,
-                barred,
-            })
-        };
-        let (mut result, mut failed_over) = (schedule(&barred), Vec::new());
-        for name in overdue {
-            barred.insert(name.clone(), "it is silent, and has been replaced".to_owned());
-            let replaced = schedule(&barred);
-            if replaced.picks.len() < result.picks.len() {
-                break;
-            }
-            result = replaced;
-            failed_over.push(name);
-        }
-        self.schedule = result;
-        failed_over
     }
 
     fn due_for_failover(&mut self, roster: &Roster) -> Vec<String> {

@@ -1,18 +1,18 @@
 //! Turning the objects that were found into parts.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::names::annotation;
-use fleetpost_api::part::{Item, Part, Reach};
+use fleetpost_api::part::{Item, Part};
 use fleetpost_api::reference::{EnvelopeKey, Name, ResourceId};
 use fleetpost_api::snapshot::GroupKind;
 use fleetpost_core::overrides::{self, Frozen};
 use fleetpost_core::render::OverridesPart;
-use fleetpost_core::revision::{self, MOST_OBJECTS};
-use fleetpost_core::select::{self, Hold};
+use fleetpost_core::revision::{self};
+use fleetpost_core::select::{self, Hold, Source};
 use fleetpost_core::{part, unwrap};
 use fleetpost_runtime::watch::Lenient;
 use futures::{StreamExt, TryStreamExt};
@@ -26,7 +26,7 @@ use crate::placement::content::{Content, EnvelopeVersion, Payload, SourcePart};
 use crate::state::Hub;
 
 async fn fetch(hub: &Hub, found: &Found) -> anyhow::Result<Result<Value, String>> {
-    let api = found.kind.api::<Lenient<DynamicObject>>(&hub.client, found.id.namespace.as_deref());
+    let api = found.handle.api::<Lenient<DynamicObject>>(&hub.client, found.id.namespace.as_deref());
     Ok(match api.get(&found.id.name).await.with_context(|| format!("reading {}", found.id))?.0 {
         Ok(object) => {
             let mut object = serde_json::to_value(object)?;
@@ -41,11 +41,8 @@ impl Reader<'_> {
     pub(super) async fn assemble(&mut self, found: Vec<Found>) -> anyhow::Result<Content> {
         let mut content =
             Content { selected: found.iter().map(|found| found.id.clone()).collect(), ..Content::default() };
-        let objects: usize =
-            found.iter().map(|found| found.envelope.as_ref().map_or(1, |envelope| envelope.entries().count())).sum();
-        if objects > MOST_OBJECTS {
-            content.hold =
-                Some(Hold::invalid(format!("{objects} objects are selected, and the limit is {MOST_OBJECTS}")));
+        content.hold = select::excess(&found);
+        if content.hold.is_some() {
             return Ok(content);
         }
         self.sources.versions =
@@ -153,19 +150,9 @@ impl Reader<'_> {
     }
 
     fn overrides(&mut self, outline: &[Item]) -> Vec<(Frozen, Vec<ResourceId>)> {
-        let own_namespace = |item| match item {
-            &Item { reach: Reach::Namespace(ref namespace), .. } => Some(namespace.as_str()),
-            _ => None,
-        };
-        let mut frozen = Vec::new();
-        for scope in outline.iter().map(own_namespace).chain([None]).collect::<BTreeSet<_>>() {
-            let candidates = self.hub.overrides.within(scope);
-            frozen.extend(
-                candidates
-                    .iter()
-                    .filter(|source| overrides::is_for(source, self.pass_name))
-                    .map(|source| Frozen::of(source)),
-            );
+        let mut candidates = Vec::new();
+        for scope in overrides::scopes(outline) {
+            candidates.extend(self.hub.overrides.within(scope));
             // Shipping without it could undo what it stands for.
             if let Some(bad) = self
                 .hub
@@ -182,15 +169,6 @@ impl Reader<'_> {
                 )));
             }
         }
-        overrides::sort(&mut frozen);
-        let with_objects = frozen.into_iter().map(|frozen| {
-            let objects: Vec<_> = outline
-                .iter()
-                .filter(|item| overrides::selects(&frozen, item))
-                .map(|item| ResourceId::of(&item.manifest))
-                .collect();
-            (frozen, objects)
-        });
-        with_objects.filter(|(_, objects)| !objects.is_empty()).collect()
+        overrides::freeze(candidates.iter().map(Arc::as_ref), self.pass_name, outline)
     }
 }

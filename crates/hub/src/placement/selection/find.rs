@@ -1,14 +1,11 @@
-//! Matching selectors against the caches.
+//! Looking up selected objects in the caches.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleetpost_api::ObjectMeta;
-use fleetpost_api::envelope::Envelope;
-use fleetpost_api::placement::{ResourceSelector, SelectionScope};
+use fleetpost_api::placement::ResourceSelector;
 use fleetpost_api::reference::ResourceId;
-use fleetpost_core::manifest::{self, Identity};
-use fleetpost_core::select::{self, Hold};
+use fleetpost_core::select::{self, Hold, Source};
 use fleetpost_runtime::cache::Cache;
 use fleetpost_runtime::discovery::{ResolveError, ServedKind};
 use kube::Resource;
@@ -17,12 +14,7 @@ use super::Reader;
 use crate::objects::Topic;
 
 /// A hub object, as far as the caches know it.
-pub struct Found {
-    pub id: ResourceId,
-    pub kind: Arc<ServedKind>,
-    pub metadata: ObjectMeta,
-    pub envelope: Option<Arc<Envelope>>,
-}
+pub type Found = select::Found<Arc<ServedKind>>;
 
 /// The objects of a cache that are in `namespace` and, if one is given, have `name`.
 fn lookup<K: Resource>(cache: &Cache<K>, namespace: Option<&str>, name: Option<&str>) -> Vec<Arc<K>> {
@@ -32,75 +24,36 @@ fn lookup<K: Resource>(cache: &Cache<K>, namespace: Option<&str>, name: Option<&
     )
 }
 
-impl Reader<'_> {
-    /// The selected objects, in the order in which they are listed and applied.
-    pub(super) async fn find(&mut self) -> anyhow::Result<Vec<Found>> {
-        let mut all = BTreeMap::new();
-        for (index, selector) in self.placement.spec.resource_selectors.iter().enumerate() {
-            for found in self.find_for(index, selector).await? {
-                let rank = (manifest::tier(&found.id.group, &found.id.kind), Identity::of(&found.id));
-                if let Some(twice) = all.insert(rank, found) {
-                    self.hold(Hold::invalid(format!("{} is selected more than once", twice.id)));
-                }
-            }
+impl Source for Reader<'_> {
+    type Kind = Arc<ServedKind>;
+    type Handle = Arc<ServedKind>;
+    type Error = anyhow::Error;
+
+    async fn resolve(&mut self, selector: &ResourceSelector) -> Option<(Self::Kind, bool)> {
+        match self.hub.discovery.resolve(&selector.group, &selector.version, &selector.kind).await {
+            Ok(kind) => return Some((kind.clone(), kind.namespaced)),
+            Err(error @ ResolveError::UnknownKind { .. }) => self.hold_and_retry(Hold::invalid(error.to_string())),
+            Err(error) => self.hold_and_retry(Hold::unreadable(error.to_string())),
         }
-        if all.is_empty() {
-            self.hold(Hold::empty(self.placement));
-        }
-        Ok(all.into_values().collect())
+        None
     }
 
-    async fn find_for(&mut self, index: usize, selector: &ResourceSelector) -> anyhow::Result<Vec<Found>> {
-        let kind = match self.hub.discovery.resolve(&selector.group, &selector.version, &selector.kind).await {
-            Ok(kind) => kind,
-            Err(error) => {
-                let unknown = matches!(error, ResolveError::UnknownKind { .. });
-                self.hold_and_retry(if unknown {
-                    Hold::invalid(error.to_string())
-                } else {
-                    Hold::unreadable(error.to_string())
-                });
-                return Ok(Vec::new());
-            }
-        };
-        let namespace = match select::namespace_for(self.placement, selector, kind.namespaced) {
-            Ok(namespace) => namespace,
-            Err(hold) => {
-                self.hold(hold);
-                return Ok(Vec::new());
-            }
-        };
-        self.subscribe(Topic::kind(&selector.group, &selector.kind, namespace, selector.name()));
-        let mut found = self.list(&kind, namespace, selector.name()).await.unwrap_or_else(|cause| {
-            self.hold_and_retry(Hold::unreadable(format!(
-                "{} objects cannot be listed on the hub: {cause}",
-                selector.kind
-            )));
+    async fn objects(
+        &mut self,
+        kind: &Self::Kind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> anyhow::Result<Vec<Found>> {
+        let resource = &kind.resource;
+        self.subscribe(Topic::kind(&resource.group, &resource.kind, namespace, name));
+        Ok(self.list(kind, namespace, name).await.unwrap_or_else(|cause| {
+            self.hold_and_retry(unlisted(kind, &cause));
             Vec::new()
-        });
-        found.retain(|found| select::matches(selector, &found.metadata));
-        if let Some(name) = selector.name().filter(|_| found.is_empty()) {
-            let missing = ResourceId {
-                kind: selector.kind.clone(),
-                namespace: namespace.map(str::to_owned),
-                name: name.to_owned(),
-                ..Default::default()
-            };
-            self.hold(Hold::missing(self.placement, index, &missing));
-        }
-        if selector.is_namespace() && selector.selection_scope == SelectionScope::NamespaceWithResources {
-            for namespace in found.iter().map(|namespace| namespace.id.name.clone()).collect::<Vec<_>>() {
-                found.extend(self.contents(&namespace).await?);
-            }
-        }
-        let services: Vec<_> =
-            found.iter().filter(|found| found.id.kind == "Service").map(|service| service.id.clone()).collect();
-        found.retain(|Found { id, metadata, .. }| {
-            let has_service =
-                |name: &str| services.iter().any(|service| service.name == name && service.namespace == id.namespace);
-            !select::is_generated(&id.group, &id.kind, metadata, has_service)
-        });
-        Ok(found)
+        }))
+    }
+
+    fn hold(&mut self, hold: Hold) {
+        self.hold.get_or_insert(hold);
     }
 
     /// Everything in a namespace. A kind that cannot be read holds the placement only if it has delivered that kind.
@@ -121,23 +74,20 @@ impl Reader<'_> {
         for kind in &kinds.namespaced {
             let resource = &kind.resource;
             match self.list(kind, Some(namespace), None).await {
-                Ok(objects) => {
-                    found.extend(objects.into_iter().filter(|found| found.metadata.deletion_timestamp.is_none()))
-                }
+                Ok(objects) => found.extend(objects),
                 Err(cause)
                     if self.delivered.iter().any(|kind| kind.group == resource.group && kind.kind == resource.kind) =>
                 {
-                    self.hold_and_retry(Hold::unreadable(format!(
-                        "{} objects cannot be listed on the hub: {cause}",
-                        resource.kind
-                    )));
+                    self.hold_and_retry(unlisted(kind, &cause));
                 }
                 Err(_) => {}
             }
         }
         Ok(found)
     }
+}
 
+impl Reader<'_> {
     /// The one place where objects of any kind are looked up.
     pub(super) async fn list(
         &mut self,
@@ -154,7 +104,7 @@ impl Reader<'_> {
                 namespace: metadata.namespace.clone(),
                 name: metadata.name.clone().unwrap_or_default(),
             },
-            kind: kind.clone(),
+            handle: kind.clone(),
             metadata: metadata.clone(),
             envelope,
         };
@@ -192,6 +142,10 @@ impl Reader<'_> {
         }
         Ok(objects)
     }
+}
+
+fn unlisted(kind: &ServedKind, cause: &str) -> Hold {
+    Hold::unreadable(format!("{} objects cannot be listed on the hub: {cause}", kind.resource.kind))
 }
 
 fn is_envelope(kind: &ServedKind) -> bool {

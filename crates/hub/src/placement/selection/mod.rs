@@ -10,7 +10,7 @@ use anyhow::ensure;
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::kinds::{FleetObject, Kind};
 use fleetpost_api::reference::{Name, ResourceId};
-use fleetpost_core::select::{Hold, is_envelope};
+use fleetpost_core::select::{self, Hold, Source, is_envelope};
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
@@ -54,7 +54,6 @@ struct Sources {
 struct Reader<'a> {
     hub: &'a Arc<Hub>,
     pass_name: &'a Name,
-    placement: &'a fleetpost_api::placement::Placement,
     before: &'a mut Memo,
     /// The groups and kinds in the newest revision.
     delivered: &'a [fleetpost_api::snapshot::GroupKind],
@@ -70,10 +69,6 @@ impl Reader<'_> {
         self.hub.subscribers.add(topic.clone(), self.pass_name.clone());
         self.before.sources.topics.insert(topic.clone());
         self.sources.topics.insert(topic);
-    }
-
-    fn hold(&mut self, hold: Hold) {
-        self.hold.get_or_insert(hold);
     }
 
     fn hold_and_retry(&mut self, hold: Hold) {
@@ -106,14 +101,13 @@ impl Pass<'_> {
             let mut reader = Reader {
                 hub,
                 pass_name,
-                placement,
                 before: memo,
                 delivered,
                 sources: Sources::default(),
                 hold: None,
                 retry: false,
             };
-            let found = reader.find().await?;
+            let found = select::find(&mut reader, placement).await?;
             let content = reader.assemble(found).await?;
             let Reader { sources, retry, .. } = reader;
             hub.subscribers.refile(pass_name, memo.sources.topics.drain(), sources.topics.iter().cloned());

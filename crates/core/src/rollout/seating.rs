@@ -1,0 +1,79 @@
+//! From a placement and its Deliveries to the clusters that it picks now.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fleetpost_api::delivery::{Delivery, Departure};
+use fleetpost_api::placement::Placement;
+use fleetpost_api::policy::PlacementType;
+use fleetpost_api::{LabelSelector, ObjectMeta};
+use jiff::Timestamp;
+
+use super::progress::Progress;
+use super::{Holding, Seat};
+use crate::admission::{self, Limits};
+use crate::schedule::{self, Cluster, Held, Request, Schedule};
+use crate::select::Hold;
+
+/// Repeats admission's checks, since a placement can predate the webhook, and reads its namespace's limits.
+pub fn admit(placement: &Placement, namespace: Option<&ObjectMeta>) -> (Limits, Option<Hold>) {
+    let mut faults = admission::placement(placement);
+    let imposed = namespace.and_then(|namespace| Limits::of(namespace).map_err(|fault| faults.push(fault)).ok());
+    let imposed = imposed.unwrap_or_default();
+    faults.extend(imposed.account(placement.spec.service_account_name.as_deref()).err());
+    (imposed, (!faults.is_empty()).then(|| Hold { reason: "InvalidPlacement", message: faults.join("; ") }))
+}
+
+pub fn seat(cluster: Arc<Cluster>, silent_since: Option<Timestamp>, delivery: Option<Arc<Delivery>>) -> Seat {
+    let record = delivery.as_ref().map(|delivery| &delivery.spec.record);
+    let mut seat = Seat {
+        cluster,
+        pick: record.and_then(|record| record.pick.clone()),
+        departure: record.and_then(|record| record.departure),
+        silent_since,
+        delivery,
+        ..Seat::default()
+    };
+    // Until its target is known.
+    seat.holding = seat.present().map_or(Holding::Nothing, |_| Holding::Other(Progress::Ready));
+    seat
+}
+
+/// Schedules a placement that has `seats`. Also returns those of the `overdue` clusters that it fails over from.
+pub fn pick(
+    placement: &Placement,
+    limit: Option<&LabelSelector>,
+    clusters: &[Arc<Cluster>],
+    seats: &[Seat],
+    overdue: Vec<String>,
+) -> (Schedule, Vec<String>) {
+    let named = |seat: &Seat| seat.name().to_owned();
+    let held = (seats.iter())
+        .filter_map(|seat| Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() })))
+        .collect();
+    let holding = seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
+    let evicted = seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted));
+    let mut barred: BTreeMap<_, _> = evicted.map(|seat| (named(seat), "it is being evicted".to_owned())).collect();
+    let (policy, namespace) = (&placement.spec.policy, placement.metadata.namespace.as_deref());
+    let schedule = |barred: &BTreeMap<String, String>| {
+        schedule::schedule(&Request { policy, namespace, limit, clusters, held: &held, holding: &holding, barred })
+    };
+    let (mut result, mut failed_over) = (schedule(&barred), Vec::new());
+    for name in overdue {
+        barred.insert(name.clone(), "it is silent, and has been replaced".to_owned());
+        let replaced = schedule(&barred);
+        if replaced.picks.len() < result.picks.len() {
+            break;
+        }
+        result = replaced;
+        failed_over.push(name);
+    }
+    (result, failed_over)
+}
+
+/// The hold on a schedule that would take the placement from every cluster without having been asked to.
+pub fn slip(placement: &Placement, schedule: &Schedule, seats: &[Seat]) -> Option<Hold> {
+    let wants_none = schedule.target == 0 && placement.spec.policy.placement_type != PlacementType::PickAll;
+    let is_placed = seats.iter().any(|seat| seat.pick.is_some() && seat.present().is_some());
+    (schedule.picks.is_empty() && !wants_none && is_placed).then(|| Hold::no_cluster(placement))
+}
