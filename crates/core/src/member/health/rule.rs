@@ -12,6 +12,8 @@ use crate::text;
 
 /// The steps that all loops of one expression may take together.
 const MOST_ITERATIONS: u64 = 10_000;
+/// The 96 levels of nesting that CEL allows can need more stack than a runtime's thread has.
+const STACK_BYTES: usize = 64 << 20;
 
 pub struct Rule {
     env: Arc<Env>,
@@ -29,9 +31,8 @@ impl Rule {
         let mut env = Env::stdlib().with_optional_support(true);
         env.set_options(RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS));
         let compile = |field: &str, source: &str| {
-            let invalid =
-                |error: cel::ParseErrors| format!("{field} is not CEL: {}", text::clip(&error.to_string(), 300));
-            env.compile(source).map_err(invalid)
+            on_large_stack(|| env.compile(source).map_err(|error| error.to_string()))
+                .map_err(|cause| format!("{field} is not CEL: {}", text::clip(&cause, 300)))
         };
         let programs = compile("spec.ready", &spec.ready).and_then(|ready| {
             Ok((ready, spec.failed.as_deref().map(|failed| compile("spec.failed", failed)).transpose()?))
@@ -40,7 +41,8 @@ impl Rule {
     }
 
     pub fn judge(&self, object: &Value) -> Health {
-        self.evaluate(object).unwrap_or_else(|cause| Health::Untracked(format!("its HealthRule is broken: {cause}")))
+        on_large_stack(|| self.evaluate(object))
+            .unwrap_or_else(|cause| Health::Untracked(format!("its HealthRule is broken: {cause}")))
     }
 
     fn evaluate(&self, object: &Value) -> Result<Health, String> {
@@ -67,6 +69,13 @@ impl Rule {
             Health::Progressing("its HealthRule says that it is not ready".into())
         })
     }
+}
+
+fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("CEL failed on it".into()))
+    })
 }
 
 /// Integers are signed, as in Kubernetes' own CEL. Through serde they would be unsigned, and `count + 1` an error.
@@ -109,6 +118,21 @@ mod tests {
             let rule = Rule::compile(&HealthRuleSpec { ready: ready.into(), failed, ..HealthRuleSpec::default() });
             let health = format!("{:?}", rule.judge(&json!({"metadata": {"generation": 2}, "status": status})));
             assert!(health.starts_with(expected), "{ready}: {health}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_works_or_is_refused_and_never_exhausts_the_stack() {
+        let shapes = [("(", "true", ")"), ("[", "", "]"), ("", "1", "+1"), ("", "self", ".a"), ("true?1:", "1", "")];
+        for (open, middle, close) in shapes.into_iter().chain([("[1].all(x,", "true", ")"), ("size(", "''", ")")]) {
+            let nested = |levels| HealthRuleSpec {
+                ready: format!("{}{middle}{}", open.repeat(levels), close.repeat(levels)),
+                ..HealthRuleSpec::default()
+            };
+            let deep = Rule::compile(&nested(90));
+            assert!(deep.programs.is_ok(), "{open}{close}");
+            assert!(!matches!(deep.judge(&json!({})), Health::Degraded(_)));
+            assert!(check_rule(&nested(4096 / (open.len() + close.len()))).is_err());
         }
     }
 }
