@@ -493,6 +493,11 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              policySnapshotIndexUsed:
+                description: >-
+                  Never set, since there are no policy snapshots. It lets a run that was saved
+                  from KubeFleet be applied.
+                type: string
               resourceSnapshotIndexUsed:
                 description: The revision that the run rolls out.
                 type: string
@@ -1402,6 +1407,11 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              policySnapshotIndexUsed:
+                description: >-
+                  Never set, since there are no policy snapshots. It lets a run that was saved
+                  from KubeFleet be applied.
+                type: string
               resourceSnapshotIndexUsed:
                 description: The revision that the run rolls out.
                 type: string
@@ -2311,6 +2321,11 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              policySnapshotIndexUsed:
+                description: >-
+                  Never set, since there are no policy snapshots. It lets a run that was saved
+                  from KubeFleet be applied.
+                type: string
               resourceSnapshotIndexUsed:
                 description: The revision that the run rolls out.
                 type: string

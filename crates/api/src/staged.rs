@@ -117,6 +117,8 @@ structs! {
         pub resource_snapshot_index_used: Option<String>,
         /// The UID of the placement that the run was planned for.
         pub placement_uid: Option<String>,
+        /// Never set, since there are no policy snapshots. It lets a run that was saved from KubeFleet be applied.
+        pub policy_snapshot_index_used: Option<String>,
         /// The digest of the placement's policy when the run was planned.
         pub policy_digest: Option<String>,
         /// When the run succeeded or failed.

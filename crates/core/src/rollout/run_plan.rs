@@ -93,6 +93,7 @@ pub fn plan(
     }
     let leaving = seats.iter().filter(|seat| seat.pick.is_none() && seat.holding != Holding::Nothing);
     Ok(RunStatus {
+        policy_snapshot_index_used: None,
         conditions: conditions(run, now).set(INITIALIZED, true, "UpdateRunInitializedSuccessfully", message).finish(),
         resource_snapshot_index_used: Some(revision.to_string()),
         placement_uid: placement.metadata.uid.clone(),
