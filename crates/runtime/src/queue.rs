@@ -155,10 +155,14 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         }
     }
 
+    fn has_only_just_failed(&self, key: &K) -> bool {
+        self.state.lock().keys.get(key).is_none_or(|entry| entry.failures < 3)
+    }
+
     fn log(&self, key: &K, error: &anyhow::Error) {
         let cause = describe(error.as_ref());
-        // Losing a race with another writer is routine.
-        if error.downcast_ref().and_then(status_code) == Some(409) {
+        // Losing a race with another writer, or with a deletion, is routine.
+        if matches!(error.downcast_ref().and_then(status_code), Some(404 | 409)) && self.has_only_just_failed(key) {
             tracing::debug!(queue = self.name, %key, cause, "conflict; retrying");
         } else {
             let step =

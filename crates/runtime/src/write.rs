@@ -1,9 +1,9 @@
 //! Writes to objects of our own kinds. Each carries a resource version or a UID, so a stale writer changes nothing.
 
 use fleetpost_api::ObjectMeta;
-use fleetpost_api::kinds::FleetObject;
+use fleetpost_api::kinds::{FLEETPOST_GROUP, FleetObject};
 use kube::Client;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -29,13 +29,20 @@ pub async fn save_status<K: FleetObject>(
     let namespace = metadata.namespace.as_deref();
     let name = metadata.name.as_deref().unwrap_or_default();
     let kind = K::kind_in(namespace);
-    let body = json!({
-        "apiVersion": kind.api_version(),
-        "kind": kind.name,
-        "metadata": {"name": name, "resourceVersion": metadata.resource_version, "uid": metadata.uid},
-        "status": status,
-    });
-    api::<K>(client, namespace).replace_subresource("status", name, &PostParams::default(), &body).await
+    let api = api::<K>(client, namespace);
+    // A replacement is cheapest, but one that leaves out the spec makes the API server forget who applied it, and a
+    // field that they then drop would stay. Nobody applies the spec of a Delivery or a MemberReport.
+    if kind.group == FLEETPOST_GROUP {
+        let metadata = json!({"name": name, "resourceVersion": metadata.resource_version, "uid": metadata.uid});
+        let body = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "status": status});
+        return api.replace_subresource("status", name, &PostParams::default(), &body).await;
+    }
+    let operations = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata.resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+    api.patch_status(name, &PatchParams::default(), &patch).await
 }
 
 /// Deletes exactly the object that `metadata` describes. One that has already gone is a success.

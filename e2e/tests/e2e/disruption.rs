@@ -63,6 +63,9 @@ fn silence_is_unknown_is_skipped_and_counts_only_after_an_update() {
         .iter()
         .map(|cluster| text(&items(&cluster["conditions"]).last().unwrap()["reason"]));
     assert_eq!(reasons.collect::<Vec<_>>(), ["ClusterSilent", "ClusterLeft", "ClusterUpdatingSucceeded"]);
+    staged.approve(&format!("{run}-after-all"));
+    staged.wait_run(&run, "UpdateRunSucceeded");
+    assert_eq!(staged.tags(), ["", "", "1"]);
     fleet.hub.wait_gone("namespace", "fleet-member-member-2");
     assert!(
         !fleet.hub.exists("clusterprofile", "fleet-system/member-2")
@@ -75,8 +78,6 @@ fn silence_is_unknown_is_skipped_and_counts_only_after_an_update() {
     revive(fleet, 1);
     [&before, &after].iter().for_each(|web| drop(web.wait_done("2")));
     assert_eq!(uid(&before.settings(fleet.member(2))), kept);
-    assert_eq!(staged.tags(), ["", "", "1"]);
-    staged.approve(&format!("{run}-after-all"));
     staged.wait_done("1");
 
     // A dead cluster can be removed, and holds up the deletion of nothing.

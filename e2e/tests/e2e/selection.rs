@@ -193,7 +193,7 @@ fn what_the_hub_added_stays_behind() {
     site.place(on_first(json!({})));
     assert_eq!(
         selected_kinds(&fleet.hub.wait_ready(site.kind, &site.name)),
-        ["Namespace", "ConfigMap", "Job", "Service"]
+        ["Namespace", "ConfigMap", "Service", "Job"]
     );
 
     let live = fleet.member(1).get("service", &format!("{}/web", site.namespace));

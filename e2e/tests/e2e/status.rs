@@ -135,3 +135,16 @@ fn a_members_status_is_mirrored_onto_the_hubs_object() {
     );
     assert_eq!(fleet.hub.wait_ready(site.kind, &site.name)["status"]["observedResourceIndex"], "0");
 }
+
+#[test]
+fn a_field_dropped_from_an_applied_object_goes_after_its_status_was_written() {
+    let web = Web::new(Fleet::shared(), Twin::Cluster);
+    web.roll(json!({"policy": only(&[9]), "suspend": true}));
+    web.wait_verdict("NoClusterPicked");
+    web.hub.wait_reason("resourceenvelope", &format!("{}/web", web.namespace), "Ready", "NoClusterPicked");
+
+    web.roll(json!({"policy": only(&[9])}));
+    assert!(web.hub.get(web.kind, &web.name)["spec"]["suspend"].is_null());
+    let renamed = envelope("ResourceEnvelope", "web", json!({"renamed": workload("Deployment", "1")}));
+    assert_eq!(web.hub.apply_in(&web.namespace, &renamed)["data"], renamed["data"]);
+}

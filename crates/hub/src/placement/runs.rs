@@ -10,8 +10,9 @@ use fleetpost_api::staged::{Approval, ApprovalSpec, ApprovalStatus, Run, RunSpec
 use fleetpost_core::rollout::course::{self, Course, Driver};
 use fleetpost_core::rollout::run_plan::{self, is_finished, is_planned};
 use fleetpost_core::rollout::run_progress::{self, Advance, ApprovalNeed};
+use fleetpost_core::schedule::Cluster;
 use fleetpost_core::{digest, text};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::runtime::events::EventType;
 
 use super::Pass;
@@ -19,6 +20,7 @@ use super::revisions::{is_owned_by, owned};
 use crate::coalesce;
 use crate::state::Hub;
 
+const NAMESPACE_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
 const APPROVED: &str = "Approved";
 const ACCEPTED: &str = "ApprovalAccepted";
 
@@ -131,6 +133,11 @@ impl Pass<'_> {
             )
             .await?);
         }
+        if let Some((cluster, until)) = self.awaited_namespace() {
+            self.wake(until);
+            let cause = format!("It cannot be planned yet: {cluster} has not reported the namespace");
+            return Ok(postpone(hub, run, Some(revision), &cause).await?);
+        }
         let strategy = hub.strategies.get(&Name::new(self.name.namespace(), &run.spec.staged_rollout_strategy_name));
         let planned = strategy
             .ok_or_else(|| format!("the strategy {} does not exist", run.spec.staged_rollout_strategy_name))
@@ -146,6 +153,17 @@ impl Pass<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A member that may only be late in reporting a new placement's namespace, and how long to wait for it. Planning
+    /// without it could leave a stage empty, and so skip that stage's gates.
+    fn awaited_namespace(&self) -> Option<(String, Timestamp)> {
+        let until = self.placement.metadata.creation_timestamp.as_ref()?.0 + NAMESPACE_PATIENCE;
+        let namespace = self.name.namespace().filter(|_| self.now < until)?;
+        let lacks = |cluster: &&Arc<Cluster>| {
+            cluster.ineligible.is_none() && cluster.namespaces.as_ref().is_some_and(|all| !all.contains(namespace))
+        };
+        Some((self.hub.members.roster.read().clusters.iter().find(lacks)?.name.clone(), until))
     }
 
     /// Starts a run for each new revision and each edit of the policy, and collects the old ones.
