@@ -123,12 +123,5 @@ impl Retries {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Compiles only if an agent can be spawned.
-    fn _is_send(member: Client, hub: Client) -> impl Send + 'static {
-        run(member, hub, Options::default(), Probes::default())
-    }
-}
+/// Compiles only if an agent can be spawned.
+const _: fn(Client, Client) -> Box<dyn Send> = |member, hub| Box::new(run(member, hub, <_>::default(), <_>::default()));

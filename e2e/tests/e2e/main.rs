@@ -3,10 +3,16 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod admission;
+mod applying;
+mod at_rest;
 mod commands;
+mod deletion;
 mod disruption;
 mod examples;
+mod health;
+mod keys;
 mod overrides;
+mod parcel;
 mod rolling;
 mod sandbox;
 mod scheduling;

@@ -6,6 +6,9 @@
 mod answer;
 mod apply;
 mod claims;
+mod differences;
+mod fight;
+mod judge;
 mod kinds;
 mod object;
 mod order;
@@ -33,6 +36,7 @@ use self::watches::WatchState;
 use super::inventory::{Id, Inventory};
 use super::refusal::Refusal;
 
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
 /// How long an edit of the inventory that nothing waits for may stay unsaved.
 const SAVE_DELAY: SignedDuration = SignedDuration::from_secs(2);
 /// How long watches and kinds outlive their last use.

@@ -90,8 +90,9 @@ fn is_strategy_clash(cause: &StatusCause) -> bool {
 
 fn is_immutable(cause: &StatusCause) -> bool {
     let phrases = ["immutable", "may not change", "may not be changed", "cannot change", "updates to "];
-    // What comes before the last colon may quote the user's own text.
-    let verdict = cause.message.rsplit(": ").next().unwrap_or_default();
+    // The user's own text may be quoted before the verdict, or in a diff on the lines below it.
+    let line = cause.message.lines().next().unwrap_or_default();
+    let verdict = line.strip_prefix("Forbidden: ").or_else(|| line.rsplit(": ").next()).unwrap_or_default();
     phrases.iter().any(|phrase| verdict.contains(phrase))
 }
 
@@ -147,6 +148,7 @@ mod tests {
             (409, "", json!({"causes": [{"reason": "FieldManagerConflict"}]}), Class::Denied),
             (422, "", causes(&[("metadata.uid", "field is immutable")]), Class::Stale),
             (422, "", causes(&[immutable]), Class::Immutable),
+            (422, "", causes(&[("spec", "Forbidden: spec is immutable\n- \"a\": 1")]), Class::Immutable),
             (422, "", causes(&[immutable, ("spec.replicas", "must be positive")]), Class::Denied),
             (422, "", causes(&[("spec.x", "Invalid value: \"immutable\": must be a number")]), Class::Denied),
             (500, "failed to create typed patch object", json!(null), Class::Denied),

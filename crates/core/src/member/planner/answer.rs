@@ -12,11 +12,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::order::{OrderState, Slot};
 use super::verdict::doubling;
-use super::{Planner, Step};
+use super::{Planner, SECOND, Step};
 use crate::member::inventory::Id;
 use crate::{digest, text};
 
-const SECOND: SignedDuration = SignedDuration::from_secs(1);
 /// The most that `objects` may take, well under the size limit of an object.
 const OBJECTS_BYTES: usize = 512 << 10;
 const MOST_LEFTOVERS: usize = 200;

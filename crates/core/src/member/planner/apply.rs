@@ -1,86 +1,31 @@
-//! Bringing a wanted object into being, keeping it so, and judging it.
+//! Bringing a wanted object into being, and keeping it so.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
-use fleetpost_api::apply::{ApplyType, Comparison, FieldDifference, WhenToApply, WhenToTakeOver};
+use fleetpost_api::apply::{ApplyType, WhenToApply, WhenToTakeOver};
 use fleetpost_api::delivery::ObjectState;
 use fleetpost_api::names::annotation;
-use jiff::{SignedDuration, Timestamp};
 
 use super::claims::Role;
+use super::differences::drifted;
+use super::fight::Fight;
+use super::judge::of_health;
 use super::object::{Object, Sight};
 use super::order::{Want, stage};
 use super::verdict::*;
 use super::{Action, Planner, Watch, Write, prune};
-use crate::digest;
 use crate::manifest::Identity;
-use crate::member::compare::{self, Comparing, Disclosure};
-use crate::member::fields;
-use crate::member::health::{Health, diagnosis};
+use crate::member::health::Health;
 use crate::member::inventory::{Id, Origin, Record};
 use crate::member::live::Live;
 use crate::member::refusal::Class;
 
 /// The mark of an object that we did not create.
 const ADOPTED: &str = "adopted";
-const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// Breaks with a verdict, or continues because nothing stands in the way.
-type Flow<T = ()> = ControlFlow<Verdict, T>;
-
-/// Tells a controller that keeps undoing our writes from people who make a few edits.
-#[derive(Default)]
-pub struct Fight {
-    /// Every mend adds `COST`, and time pays it off.
-    paid_off_at: Timestamp,
-    last_mend: Timestamp,
-    /// Mends since it became a fight.
-    rounds: u32,
-    rival: Option<String>,
-}
-
-impl Fight {
-    const COST: SignedDuration = SignedDuration::from_secs(3);
-    const CREDIT: SignedDuration = SignedDuration::from_secs(30);
-    /// It is over once the object has been left alone for this long.
-    const CALM: SignedDuration = SignedDuration::from_secs(10);
-
-    pub fn count_mend(&mut self, drifted: Option<&Live>, now: Timestamp) {
-        self.paid_off_at = self.paid_off_at.max(now) + Self::COST;
-        self.last_mend = now;
-        if self.rounds > 0 || self.paid_off_at > now + Self::CREDIT {
-            self.rounds += 1;
-            self.rival = drifted.and_then(|live| fields::last_writer(&live.object()).map(str::to_owned));
-        }
-    }
-
-    fn verdict(&self) -> Verdict {
-        let rival = self.rival.as_ref().map_or("something".into(), |manager| format!("the field manager {manager}"));
-        let remedy = format!("drop the field from the manifest, or list it in {}", annotation::IGNORE_FIELDS);
-        Verdict::failed(FIGHT, format!("{rival} on the member keeps undoing it, so mending is slowed; {remedy}"))
-    }
-}
-
-/// Why a workload is not available. It is looked up again, less and less often, for as long as that lasts.
-#[derive(Default)]
-pub struct Diagnosis {
-    cause: Option<String>,
-    due: Timestamp,
-    rounds: u32,
-}
-
-impl Diagnosis {
-    /// Most workloads come up before there is anything to find.
-    pub fn after_write(now: Timestamp) -> Self {
-        Self { cause: None, due: now + SECOND * 2, rounds: 0 }
-    }
-
-    pub fn learn(&mut self, cause: Option<String>, now: Timestamp) {
-        self.rounds += 1;
-        (self.cause, self.due) = (cause, now + doubling(SECOND, self.rounds, SECOND * 120));
-    }
-}
+pub type Flow<T = ()> = ControlFlow<Verdict, T>;
 
 impl Planner {
     /// Does the next thing for each order that wants this object, and tells each how far it has come.
@@ -198,9 +143,7 @@ impl Planner {
     /// A mend waits only for a fight to cool down; anything new waits for earlier waves and tiers.
     fn await_turn(&mut self, id: &Id, object: &mut Object, want: &Want, is_mend: bool) -> Flow {
         if is_mend {
-            let Fight { rounds, last_mend, .. } = object.memory.fight;
-            let may_mend =
-                rounds == 0 || object.is_due(last_mend + doubling(SECOND / 2, rounds, SECOND * 60), self.now);
+            let may_mend = object.memory.fight.next_mend().is_none_or(|at| object.is_due(at, self.now));
             return if may_mend { Continue(()) } else { Break(object.memory.fight.verdict()) };
         }
         let Some(state) = self.orders.get_mut(&want.terms.name) else { return Break(Verdict::working()) };
@@ -244,8 +187,8 @@ impl Planner {
             return Continue(false);
         }
         object.memory.setback = None;
-        if object.memory.fight.rounds > 0 {
-            if !object.is_due(object.memory.fight.last_mend + Fight::CALM, self.now) {
+        if let Some(over_at) = object.memory.fight.over_at() {
+            if !object.is_due(over_at, self.now) {
                 return Break(object.memory.fight.verdict());
             }
             object.memory.fight = Fight::default();
@@ -296,7 +239,7 @@ impl Planner {
     }
 
     /// Starts a request, and says how things stand until it is answered.
-    fn ask(&mut self, id: &Id, object: &mut Object, want: &Want, action: Action) -> Verdict {
+    pub(super) fn ask(&mut self, id: &Id, object: &mut Object, want: &Want, action: Action) -> Verdict {
         let reason = match action {
             _ if object.memory.is_unreadable => READ_FAILED,
             Action::Compare { .. } => COMPARE_FAILED,
@@ -304,7 +247,11 @@ impl Planner {
         };
         self.request(id, object, want.terms.account(), action);
         let Some(setback) = &object.memory.setback else {
-            return if object.memory.fight.rounds > 0 { object.memory.fight.verdict() } else { Verdict::working() };
+            return if object.memory.fight.over_at().is_some() {
+                object.memory.fight.verdict()
+            } else {
+                Verdict::working()
+            };
         };
         if setback.refusal.class == Class::NoNamespace && self.is_namespace_coming(id) {
             return Verdict::pending(WAITING_FOR_NAMESPACE, &setback.refusal.message);
@@ -328,46 +275,6 @@ impl Planner {
             || self.orders.values().any(|state| state.mentions.contains(&namespace))
     }
 
-    /// Continues with the differences once they are known for the object as it is now.
-    fn compare(&mut self, id: &Id, object: &mut Object, want: &Want, live: &Live) -> Flow<Vec<FieldDifference>> {
-        let full = want.terms.policy.apply.comparison_option == Comparison::FullComparison;
-        let is_ours = self.inventory.get(id).is_some_and(|record| {
-            record.uid.as_ref() == Some(&live.uid)
-                && record.claims.iter().any(|claim| claim.lineage == want.terms.lineage)
-        });
-        let disclosure = match (&want.terms.placement.namespace, want.terms.account()) {
-            _ if is_ours => Disclosure::All,
-            // The agent's own rights would show a tenant what they may have no right to see.
-            (Some(_), None) => Disclosure::PathsOnly,
-            _ => Disclosure::Declared,
-        };
-        let content = compare::content_digest(&live.object());
-        let key = digest::short(&(&want.desired.digest, full, disclosure, want.terms.account(), content));
-        if let Some((_, fields)) = object.memory.comparisons.iter().find(|(held, _)| *held == key) {
-            return Continue(fields.clone());
-        }
-        let was_idle = object.attempt.is_none();
-        let verdict = self.ask(id, object, want, Action::Compare { desired: want.desired.clone(), full, disclosure });
-        if let Some(attempt) = object.attempt.as_mut().filter(|_| was_idle) {
-            attempt.key = key;
-        }
-        Break(verdict)
-    }
-
-    fn report_diff(&mut self, id: &Id, object: &mut Object, want: &Want) -> Flow<Verdict> {
-        let (diff, generation, message) = match object.sight.clone() {
-            Sight::Unasked | Sight::Unknown => return Break(self.ask(id, object, want, Action::Read)),
-            Sight::Absent => (compare::missing(), None, "the member does not have it"),
-            Sight::Present(live) => {
-                (self.compare(id, object, want, &live)?, live.generation, "it differs on the member")
-            }
-        };
-        Continue(match diff.is_empty() {
-            true => Verdict::plain(ObjectState::Compared),
-            false => Verdict { diff, generation, ..Verdict::new(ObjectState::Compared, FOUND_DIFF, message) },
-        })
-    }
-
     /// The verdict for an order that renders the object otherwise than the one that has it.
     fn contested(&self, id: &Id, want: &Want) -> Verdict {
         let claims = self.inventory.get(id).map_or(&[][..], |record| &record.claims);
@@ -381,63 +288,6 @@ impl Planner {
             false => Verdict::failed(FAILED_TO_TAKE_OVER, message),
         }
     }
-
-    /// The verdict on an object that is in place.
-    fn judge(&mut self, id: &Id, object: &mut Object, want: &Want, live: &Arc<Live>) -> Verdict {
-        let policy = &want.terms.policy;
-        let rule = policy.health_rules.iter().position(|rule| id.is(&rule.group, &rule.kind));
-        let health = match (self.blindness(&want.served), rule.and_then(|index| want.terms.rules.get(index))) {
-            (Some(cause), _) => Health::Untracked(format!("its kind cannot be watched: {cause}")),
-            (None, Some(rule)) => rule.judge(&live.object()),
-            (None, None) => live.health.clone(),
-        };
-        let mut verdict = of_health(health);
-        if matches!(verdict.state, ObjectState::Progressing | ObjectState::Degraded) && diagnosis::applies_to(id) {
-            self.explain(id, object, live, &mut verdict);
-        } else if verdict.state == ObjectState::Available {
-            object.memory.diagnosis = None;
-        }
-        if policy.apply.comparison_option == Comparison::FullComparison {
-            let current = live.object();
-            let manifest = want.desired.manifest(Some(&current));
-            let drift = Comparing { manifest: &manifest, live: &current, disclosure: Disclosure::All }.additions();
-            match policy.apply.when_to_apply {
-                _ if drift.is_empty() => {}
-                WhenToApply::Always => (verdict.drift, verdict.generation) = (drift, live.generation),
-                WhenToApply::IfNotDrifted => return drifted(drift, live),
-            }
-        }
-        if policy.mirror_status {
-            verdict.mirrored_status = live.object().get_mut("status").map(serde_json::Value::take);
-        }
-        verdict
-    }
-
-    fn explain(&mut self, id: &Id, object: &mut Object, live: &Arc<Live>, verdict: &mut Verdict) {
-        let due = object.memory.diagnosis.as_ref().map_or(self.now, |diagnosis| diagnosis.due);
-        if object.is_due(due, self.now) {
-            self.request(id, object, None, Action::Diagnose(live.clone()));
-        }
-        match (&object.memory.diagnosis, &mut verdict.message) {
-            (None, _) => verdict.pace = Pace::Tentative,
-            (Some(Diagnosis { cause: Some(cause), .. }), Some(message)) => *message = format!("{message}; {cause}"),
-            _ => {}
-        }
-    }
-}
-
-fn of_health(health: Health) -> Verdict {
-    match health {
-        Health::Available => Verdict::plain(ObjectState::Available),
-        Health::Progressing(message) => Verdict::new(ObjectState::Progressing, NOT_AVAILABLE, message),
-        Health::Degraded(message) => Verdict::new(ObjectState::Degraded, UNHEALTHY, message),
-        Health::Untracked(message) => Verdict::new(ObjectState::Untracked, NOT_TRACKABLE, message),
-    }
-}
-
-fn drifted(drift: Vec<FieldDifference>, live: &Live) -> Verdict {
-    let message = "it was changed on the member, and whenToApply is IfNotDrifted";
-    Verdict { drift, generation: live.generation, ..Verdict::failed(FOUND_DRIFTS, message) }
 }
 
 fn leave_alone(live: &Live) -> Flow {

@@ -7,8 +7,9 @@ use fleetpost_api::apply::FieldDifference;
 use fleetpost_api::reference::Name;
 use jiff::Timestamp;
 
-use super::apply::{Diagnosis, Fight};
 use super::claims::{Release, Role};
+use super::fight::Fight;
+use super::judge::Diagnosis;
 use super::order::Want;
 use super::verdict::Setback;
 use super::{Action, Outcome, Planner, Step, Target, Write};

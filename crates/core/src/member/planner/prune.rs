@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::claims::{Release, Role};
 use super::object::{Object, Sight};
 use super::order::Terms;
-use super::{Action, Kind, Planner, Resolution, Step};
+use super::{Action, Kind, Planner, Resolution, SECOND, Step};
 use crate::manifest::{Identity, Prune};
 use crate::member::inventory::{Id, Note, Origin, Record};
 use crate::member::live::Live;
@@ -23,7 +23,6 @@ const UNLISTABLE: &str = "CannotBeListed";
 pub const BLOCKED: &str = "DeletionBlocked";
 const WAITING: &str = "WaitingForOthers";
 
-const SECOND: SignedDuration = SignedDuration::from_secs(1);
 /// How long a confirmation or a survey stays good.
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(5);
 /// A deletion that is not through after this long is reported.
@@ -113,11 +112,12 @@ impl Planner {
         {
             return Break(None);
         }
-        if let Some(cause) = &live.terminating {
+        let protection = protection(id, &record, &live);
+        if let Some(cause) = live.terminating.as_ref().filter(|_| protection.is_none()) {
             return Break(self.await_finalizers(id, object, cause));
         }
         let contents = self.contents(id, &live);
-        let kept = match protection(id, &record, &live) {
+        let kept = match protection {
             _ if !terms.applies() => Some(note("ReportDiff", "its placement only reports differences")),
             None => self.occupant(id, &live, &contents),
             protection => protection,
