@@ -207,7 +207,7 @@ async fn restart(world: &World, members: usize) -> Result<()> {
     let hub = &world.fleet.controller;
     let placements = world.placement_count();
     // Deferred status writes of earlier scenarios are not the restart's.
-    sleep(Duration::from_secs(10)).await;
+    sleep(Duration::from_secs(10) + Duration::from_millis(50) * members as u32).await;
     hub.process.stop().await?;
 
     let (start, writes_before) = (Instant::now(), writes_but_leases(world).await?);

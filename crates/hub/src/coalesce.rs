@@ -12,6 +12,11 @@ pub fn interval(clusters: usize) -> Duration {
     Duration::from_millis(200 + 40 * clusters.min(250) as u64)
 }
 
+/// How long news of a member's facts may wait. However large the fleet, that is some twenty writes a second at most.
+pub fn member_interval(members: usize) -> Duration {
+    Duration::from_millis(50 * members as u64)
+}
+
 /// How long to gather answers from agents before folding them, since each fold reads all the clusters.
 pub fn gathering(clusters: usize) -> Duration {
     Duration::from_micros(100 * clusters.min(10_000) as u64)

@@ -10,6 +10,7 @@ use fleetpost_api::envelope::Envelope;
 use fleetpost_api::eviction::Eviction;
 use fleetpost_api::health_rule::HealthRule;
 use fleetpost_api::kinds::FleetObject;
+use fleetpost_api::names::label;
 use fleetpost_api::overrides::Override;
 use fleetpost_api::placement::Placement;
 use fleetpost_api::placement_status::StatusMirror;
@@ -261,6 +262,10 @@ fn trim_delivery(delivery: &mut Delivery) {
         status.objects.shrink_to_fit();
     }
     delivery.spec.parts.shrink_to_fit();
+    delivery.spec.parts.iter_mut().for_each(|part| part.secrets.shrink_to_fit());
+    // A map costs half a kilobyte however small it is. Each write sets our one label afresh.
+    delivery.metadata.labels.take_if(|labels| labels.len() == 1 && labels.contains_key(label::PARENT_PLACEMENT));
+    (delivery.api_version, delivery.kind) = Default::default();
 }
 
 /// A finished run is never written again.

@@ -81,7 +81,11 @@ pub async fn start(hub: &Arc<Hub>, probes: &Probes) -> Watches {
                 let left = hub.deliveries.cache(None).group(&delivery_name(&name.name, uid));
                 left.iter().for_each(|delivery| hub.queues.deliveries.add(Name::of(&delivery.metadata)));
             }
-            hub.queues.placements.add(name);
+            // Somebody is waiting for a new placement, which should not queue behind rollouts that are under way.
+            match change.old {
+                None => hub.queues.placements.add_first(name),
+                Some(_) => hub.queues.placements.add(name),
+            }
         },
     );
     watches.own(|hub| &hub.envelopes, on_envelope);

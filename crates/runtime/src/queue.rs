@@ -116,6 +116,17 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         self.wake.notify_one();
     }
 
+    /// Runs the key ahead of those that are waiting, unless it is among them. For a key's first appearance only:
+    /// used on every change, it would let a busy key starve the rest.
+    pub fn add_first(&self, key: K) {
+        let mut state = self.state.lock();
+        let waiting = state.ready.len();
+        state.add(key);
+        let added = state.ready.len() - waiting;
+        state.ready.rotate_right(added);
+        self.wake.notify_one();
+    }
+
     /// Runs the key within `delay`. An earlier time that is already set stands, so a busy key is never starved.
     pub fn add_after(&self, key: K, delay: Duration) {
         self.state.lock().add_at(key, Instant::now() + delay.min(LONGEST_DELAY));

@@ -23,7 +23,7 @@ use kube::{Api, Client};
 pub use roster::{Presence, Roster};
 use serde_json::json;
 
-use crate::coalesce::time_until;
+use crate::coalesce::{self, Due, time_until};
 use crate::state::{Hub, Store};
 use crate::watches::Watches;
 
@@ -38,6 +38,7 @@ pub struct Members {
     pub access: access::Caches,
     /// When each agent was last heard, by the hub's clock.
     heartbeats: DashMap<String, Timestamp>,
+    status_due: DashMap<String, Due>,
     pub roster: roster::Register,
     /// Held while a name is bound to a cluster, so that two names cannot both take one.
     binding: tokio::sync::Mutex<()>,
@@ -52,6 +53,7 @@ impl Members {
             leases: Cache::trimming(use_server_time),
             access: access::Caches::default(),
             heartbeats: DashMap::new(),
+            status_due: DashMap::new(),
             roster: roster::Register::default(),
             binding: tokio::sync::Mutex::default(),
         }
@@ -178,9 +180,7 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
         settle_report(&hub, &member).await?;
     }
     let Assessment { standing, status, last_heard } = assess(&hub, &member, Timestamp::now());
-    if member.status.as_ref() != Some(&status) {
-        members.clusters.save_status(&member.metadata, &status).await?;
-    }
+    let status_due = write_status(&hub, &member, &status).await?;
     if let Standing::Silent { since, cause } = &standing
         && was_heard
     {
@@ -190,10 +190,31 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
     if matches!(standing, Standing::Heard | Standing::Silent { .. }) {
         write_profile(&hub, &name, &status).await?;
     }
-    Ok(match standing {
-        Standing::Heard => last_heard.map(|heard| time_until(heard + membership::patience(&member))),
-        _ => None,
-    })
+    let silent_at =
+        last_heard.filter(|_| standing == Standing::Heard).map(|heard| heard + membership::patience(&member));
+    Ok(silent_at.into_iter().chain(status_due).min().map(time_until))
+}
+
+/// Returns when the status is due, if it is held back. The scheduler reads the reports themselves, so news of nothing
+/// but namespaces and properties is for people, and can wait.
+async fn write_status(
+    hub: &Hub,
+    member: &MemberCluster,
+    status: &MemberClusterStatus,
+) -> kube::Result<Option<Timestamp>> {
+    let (members, name) = (&hub.members, Name::of(&member.metadata).name);
+    let mut due = members.status_due.remove(&name).map(|(_, due)| due).unwrap_or_default();
+    match &member.status {
+        Some(old) if old == status => return Ok(None),
+        Some(old) if (&old.conditions, &old.leftovers) == (&status.conditions, &status.leftovers) => {
+            if let Some(at) = due.hold_back(coalesce::member_interval(members.heartbeats.len()), Timestamp::now()) {
+                members.status_due.insert(name, due);
+                return Ok(Some(at));
+            }
+        }
+        _ => {}
+    }
+    members.clusters.save_status(&member.metadata, status).await.map(|_| None)
 }
 
 /// Gives the agent its settings, and binds the name to the first cluster that reports under it.
@@ -252,7 +273,7 @@ async fn leave(hub: &Hub, name: &str) -> Outcome {
     if hub.members.clusters.live_uid(&key).await?
         != hub.members.clusters.get(&key).and_then(|member| member.metadata.uid.clone())
     {
-        return Ok(Some(crate::coalesce::START_DELAY));
+        return Ok(Some(coalesce::START_DELAY));
     }
     if let Some(profile) = profile {
         hub.members.profiles.delete(&profile.metadata).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Context;
+use fleetpost_api::ObjectMeta;
 use fleetpost_api::delivery::{Delivery, DeliveryPolicy, DeliveryState};
 use fleetpost_api::health_rule::HealthRuleSpec;
 use fleetpost_api::kinds::FleetObject;
@@ -67,13 +68,12 @@ impl Batch<'_> {
         }
         let Some(spec) = order::next(seat, &self.terms, cargo, Timestamp::now()) else { return Ok(None) };
         let mut delivery = Delivery::new(Some(&member_namespace(seat.name())), &self.name);
-        match &seat.delivery {
-            Some(old) => delivery.metadata = old.metadata.clone(),
-            None => {
-                delivery.metadata.labels =
-                    Some([(label::PARENT_PLACEMENT.to_owned(), self.terms.placement.name.clone())].into())
-            }
+        if let Some(old) = &seat.delivery {
+            // One empty entry turns off field tracking, which makes each later write dearer and serves nobody.
+            delivery.metadata = ObjectMeta { managed_fields: Some(vec![Default::default()]), ..old.metadata.clone() };
         }
+        let labels = delivery.metadata.labels.get_or_insert_default();
+        labels.insert(label::PARENT_PLACEMENT.to_owned(), self.terms.placement.name.clone());
         delivery.spec = spec;
         let saved = self
             .hub

@@ -113,6 +113,21 @@ async fn absent(hub: &Hub, name: &Name) -> anyhow::Result<()> {
     evictions::without_placement(hub, name).await
 }
 
+fn has_finalizer(placement: &Placement) -> bool {
+    placement.metadata.finalizers.iter().flatten().any(|name| name == finalizer::PLACEMENT)
+}
+
+/// Returns the placement if that changed it.
+async fn set_finalizer(hub: &Hub, placement: &Placement, present: bool) -> anyhow::Result<Option<Arc<Placement>>> {
+    if has_finalizer(placement) == present {
+        return Ok(None);
+    }
+    let all = placement.metadata.finalizers.iter().flatten().map(String::as_str);
+    let others = all.filter(|name| *name != finalizer::PLACEMENT);
+    let finalizers: Vec<_> = others.chain(present.then_some(finalizer::PLACEMENT)).collect();
+    Ok(Some(hub.placements.patch_metadata(&placement.metadata, json!({"finalizers": finalizers})).await?))
+}
+
 impl Pass<'_> {
     fn wake(&mut self, at: impl Into<Option<Timestamp>>) {
         self.wake_at = self.wake_at.into_iter().chain(at.into()).min();
@@ -122,38 +137,17 @@ impl Pass<'_> {
         self.placement.spec.strategy.type_ == StrategyType::External
     }
 
-    fn has_finalizer(&self) -> bool {
-        self.placement.metadata.finalizers.iter().flatten().any(|name| name == finalizer::PLACEMENT)
-    }
-
-    async fn set_finalizer(&mut self, present: bool) -> kube::Result<()> {
-        if self.has_finalizer() != present {
-            let others = self
-                .placement
-                .metadata
-                .finalizers
-                .iter()
-                .flatten()
-                .map(String::as_str)
-                .filter(|name| *name != finalizer::PLACEMENT);
-            let finalizers: Vec<_> = others.chain(present.then_some(finalizer::PLACEMENT)).collect();
-            self.placement =
-                self.hub.placements.patch_metadata(&self.placement.metadata, json!({"finalizers": finalizers})).await?;
-        }
-        Ok(())
-    }
-
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.placement.metadata.deletion_timestamp.is_some() {
             return self.withdraw().await;
         }
-        self.set_finalizer(true).await?;
-        self.check()?;
-        self.load_history().await?;
-        self.select().await?;
-        if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
-            self.cut_when_due().await?;
+        // The finalizer need only be there before the first Delivery.
+        let (hub, placement) = (self.hub, self.placement.clone());
+        let (guarded, revised) = tokio::join!(set_finalizer(hub, &placement, true), self.revise());
+        if let Some(guarded) = guarded? {
+            self.placement = guarded;
         }
+        revised?;
         self.take_seats();
 
         let (course, run) = self.choose_course().await?;
@@ -170,13 +164,18 @@ impl Pass<'_> {
         }
 
         // What could not be written shows in the status as not yet shipped.
-        let written = self.write_deliveries(DeliveryState::Withdraw).await;
+        let written = async {
+            self.write_deliveries(DeliveryState::Withdraw).await?;
+            self.record_evictions(evictions).await?;
+            if let Some((run, advance)) = run.as_ref().zip(advance) {
+                self.record_advance(run, advance).await?;
+            }
+            anyhow::Ok(())
+        };
+        let written = written.await;
+        let run = run.and_then(|run| hub.runs.get(&Name::of(&run.metadata)));
         self.report(course, run.as_deref()).await?;
         written?;
-        self.record_evictions(evictions).await?;
-        if let Some((run, advance)) = run.zip(advance) {
-            self.record_advance(&run, advance).await?;
-        }
         self.mirror_object_status().await?;
         self.tidy_history(course).await
     }
@@ -199,6 +198,17 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Brings the history up to the content, unless that is left to runs.
+    async fn revise(&mut self) -> anyhow::Result<()> {
+        self.check()?;
+        self.load_history().await?;
+        self.select().await?;
+        if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
+            self.cut_when_due().await?;
+        }
+        Ok(())
+    }
+
     /// What moves the placement now, and the run that is most worth telling of.
     async fn choose_course(&mut self) -> anyhow::Result<(Course, Option<Arc<fleetpost_api::staged::Run>>)> {
         let (between_runs, run) = self.settle_runs().await?;
@@ -217,7 +227,7 @@ impl Pass<'_> {
     /// within the grace period then keeps its objects, and an offline cluster holds up nothing.
     async fn withdraw(&mut self) -> anyhow::Result<()> {
         absent(self.hub, &self.name).await?;
-        if !self.has_finalizer() {
+        if !has_finalizer(&self.placement) {
             return Ok(());
         }
         // Removing the CRD deletes every placement, and is nobody's order to empty the fleet.
@@ -246,6 +256,6 @@ impl Pass<'_> {
             }
             debug_assert!(self.seats.iter().all(|seat| seat.holding == Holding::Nothing));
         }
-        Ok(self.set_finalizer(false).await?)
+        set_finalizer(self.hub, &self.placement, false).await.map(drop)
     }
 }

@@ -102,6 +102,8 @@ impl Pass<'_> {
             (Some(Phase::Ready), Phase::Ready) if old.is_some_and(|old| old.observed_resource_index != revision) => {
                 Duration::ZERO
             }
+            // After a restart there is no telling what the status lacks.
+            (Some(_), _) if self.hub.unchecked.borrow().contains(&self.name) => Duration::ZERO,
             (Some(old), new) if old == new => coalesce::interval(self.seats.len()),
             (None, Phase::Stalled) if just_held => HOLD_DELAY,
             (None, Phase::Reconciling) => coalesce::START_DELAY.max(coalesce::interval(self.seats.len()) / 4),
