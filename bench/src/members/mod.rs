@@ -1,6 +1,7 @@
 //! `make bench`: a hub and three real members. Each scenario starts its own fleet.
 
 mod arrival;
+mod gate;
 mod scheduling;
 mod workload;
 
@@ -45,6 +46,8 @@ enum Scenario {
     Foreign,
     /// What the admission webhook adds to a write
     Webhook,
+    /// A staged run's approval, to the next Delivery
+    Gate,
     /// Choosing 100 of 5,000 clusters
     Scheduling,
     /// One envelope of 1.4 MB
@@ -65,6 +68,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
             Scenario::Drift => drift((runs * 5).min(KEYS / 2)).await,
             Scenario::Foreign => foreign().await,
             Scenario::Webhook => webhook(runs * 25).await,
+            Scenario::Gate => gate::run(runs).await,
             Scenario::Scheduling => scheduling::run(runs * 7),
             Scenario::LargeEnvelope => {
                 bulk("A 1.4 MB envelope", Shape { bytes: 28_000, ..Shape::FIFTY }, runs, None).await
