@@ -124,7 +124,7 @@ impl Pass<'_> {
             return Ok(postpone(hub, run, None, hold.map_or("", |hold| &hold.message)).await?);
         };
         if !self.history.contains_key(&revision) {
-            let known = text::list(self.history.keys().rev());
+            let known = if self.history.is_empty() { "none yet".into() } else { text::list(self.history.keys().rev()) };
             return Ok(fail(
                 hub,
                 run,
