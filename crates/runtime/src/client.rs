@@ -5,16 +5,26 @@ use std::time::Duration;
 
 use anyhow::Context;
 use fleetpost_api::kinds::FleetObject;
+use http::{Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{ClientBuilder, ConfigExt};
+use kube::client::{Body, ClientBuilder, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use tower::timeout::TimeoutLayer;
-use tower::{BoxError, ServiceBuilder};
+use tower::layer::layer_fn;
+use tower::timeout::Timeout;
+use tower::util::BoxService;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error reaches us.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(40);
+/// How long an answer may stall halfway before its connection is taken for dead. A sound watch ends sooner.
+const SILENCE_DEADLINE: Duration = Duration::from_secs(55);
+/// A spare connection may have died unseen, and would cost the request that takes it its whole deadline. The sum of
+/// the two stays under a minute.
+const SPARE_LIFETIME: Duration = Duration::from_secs(15);
 
 /// Reads the kubeconfig at `path`; without one, the usual kubeconfig or else the pod's own credentials.
 pub async fn load_config(path: Option<&Path>) -> anyhow::Result<Config> {
@@ -29,9 +39,8 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     let user_agent = format!("fleetpost-{component}/{}", env!("CARGO_PKG_VERSION"));
     config.headers.push((http::header::USER_AGENT, user_agent.parse()?));
     config.default_retry = false;
-    let deadline = TimeoutLayer::new(RESPONSE_DEADLINE);
     if config.proxy_url.is_some() {
-        return Ok(ClientBuilder::try_from(config)?.with_layer(&deadline).build());
+        return Ok(ClientBuilder::try_from(config)?.with_layer(&layer_fn(with_deadlines)).build());
     }
 
     // kube's own connector leaves Nagle on and keepalive off.
@@ -44,16 +53,35 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     tcp.set_keepalive_retries(Some(4));
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(SPARE_LIFETIME)
         .pool_max_idle_per_host(32)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
-        .layer(deadline)
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(http);
-    Ok(Client::new(service, config.default_namespace))
+    Ok(Client::new(with_deadlines(service), config.default_namespace))
+}
+
+type Bounded<Data> = Response<UnsyncBoxBody<Data, BoxError>>;
+
+/// Keepalive notices a peer that has gone, but not a proxy that holds the connection and passes nothing on.
+fn with_deadlines<S, B>(service: S) -> BoxService<Request<Body>, Bounded<B::Data>, BoxError>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send> + Send + 'static,
+    B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    let next_frame = |mut body: B| async move {
+        let frame = tokio::time::timeout(SILENCE_DEADLINE, body.frame()).await;
+        // As text, since kube takes a connection that is cut for the regular end of a watch.
+        let broken = |error: B::Error| format!("the answer broke off: {}", describe(&*error.into()));
+        let frame = frame.map_err(|_| "the answer stalled")?.transpose().map_err(broken)?;
+        Ok::<_, BoxError>(frame.map(|frame| (frame, body)))
+    };
+    let bounded = move |body| StreamBody::new(futures::stream::try_unfold(body, next_frame)).boxed_unsync();
+    Timeout::new(service, RESPONSE_DEADLINE).map_response(move |response| response.map(bounded)).boxed()
 }
 
 /// The API of one of our kinds: of the namespaced twin in `namespace`, or else of the cluster-scoped one.

@@ -3,23 +3,30 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::time::Duration;
 
 use fleetpost_api::{ObjectMeta, Time};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 pub use kube::runtime::watcher::Config;
-use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::backoff;
-use crate::client::describe;
+use crate::client::{describe, status_code};
 
-/// The server ends each watch after this long, and kube gives up on one that stays open and quiet 5 s past it.
-const WATCH_SECONDS: u32 = 290;
+/// The server is asked to end each watch after so long, which proves the connection at the cost of one request and
+/// no listing. The lengths differ, so that agents which connected together do not stay in step.
+const WATCH_SECONDS: Range<u32> = 40..50;
+/// A watch that has not ended this long after its time is dead.
+const MARGIN: Duration = Duration::from_secs(5);
+/// A broken connection is likely to be every agent's, so they come back over at least this long.
+const RECONNECT_SPREAD: Duration = Duration::from_secs(2);
 
 /// An object, or what is known of one that cannot be decoded. One bad object then fails no list or watch.
 #[derive(Clone, Debug)]
@@ -45,57 +52,140 @@ pub enum Event<K> {
     },
 }
 
-/// Watches for as long as the stream is polled.
+/// Watches for as long as the stream is polled. Of `config`, only the selectors and the page size count.
 ///
-/// Any error leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
+/// Any doubt leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
 /// the server has not reached again would stay silent.
 pub fn watch<K>(api: Api<Lenient<K>>, config: Config) -> BoxStream<'static, Event<K>>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let config = Config { timeout: config.timeout.or(Some(WATCH_SECONDS)), ..config };
-    let start = move || watcher(api.clone(), config.clone()).boxed();
-    futures::stream::unfold((start, None, 0), |(start, events, mut failures)| async move {
-        let mut events = match events {
-            Some(events) => events,
-            None => {
-                if failures > 0 {
-                    tokio::time::sleep(backoff::delay(failures, Duration::from_millis(200), Duration::from_secs(8)))
-                        .await;
-                }
-                start()
-            }
-        };
-        let event = match events.next().await? {
-            Ok(watcher::Event::Init) => Event::Listing,
-            Ok(watcher::Event::InitApply(object)) => Event::Present(object),
-            Ok(watcher::Event::InitDone) => {
-                // Not reset outright: a list can succeed every time and its watch be refused every time.
-                failures = failures.min(3);
-                Event::Listed
-            }
-            Ok(watcher::Event::Apply(object)) => {
-                failures = 0;
-                Event::Present(object)
-            }
-            Ok(watcher::Event::Delete(object)) => Event::Deleted(object),
-            Err(error) => return Some((failure(&error), (start, None, failures + 1))),
-        };
-        Some((event, (start, Some(events), failures)))
-    })
-    .boxed()
+    let watcher = Watcher { api, config, phase: Phase::Resting(Duration::ZERO), version: String::new(), failures: 0 };
+    futures::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) }).boxed()
 }
 
-fn failure<K>(error: &watcher::Error) -> Event<K> {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    let (code, cause) = match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
-            (crate::client::status_code(error), describe(error))
+struct Watcher<K> {
+    api: Api<Lenient<K>>,
+    config: Config,
+    phase: Phase<K>,
+    /// The resource version to go on from.
+    version: String,
+    failures: u32,
+}
+
+enum Phase<K> {
+    Resting(Duration),
+    /// What is left of a page, and the token of the next. The first page's is empty.
+    Listing(std::vec::IntoIter<Lenient<K>>, Option<String>),
+    Opening,
+    /// With the time at which the server is to end it.
+    Watching(BoxStream<'static, kube::Result<WatchEvent<Lenient<K>>>>, Instant),
+}
+
+struct Failure(Option<u16>, String);
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        Self(status_code(&error), describe(&error))
+    }
+}
+
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watcher<K> {
+    async fn next(&mut self) -> Event<K> {
+        loop {
+            match self.step().await {
+                Ok(Some(event)) => return event,
+                Ok(None) => {}
+                Err(Failure(code, cause)) => {
+                    self.failures += 1;
+                    self.phase = Phase::Resting(pause(self.failures, code.is_none()));
+                    return Event::Failed { code, cause };
+                }
+            }
         }
-        WatchError(status) => (Some(status.code), status.message.clone()),
-        NoResourceVersion => (None, error.to_string()),
-    };
-    Event::Failed { code, cause }
+    }
+
+    async fn step(&mut self) -> Result<Option<Event<K>>, Failure> {
+        let (label_selector, field_selector) = (&self.config.label_selector, &self.config.field_selector);
+        let page = |limit, continue_token| {
+            let (label_selector, field_selector) = (label_selector.clone(), field_selector.clone());
+            ListParams { label_selector, field_selector, limit, continue_token, ..ListParams::default() }
+        };
+        match &mut self.phase {
+            Phase::Resting(pause) => {
+                if !pause.is_zero() {
+                    sleep(*pause).await;
+                }
+                self.phase = Phase::Listing(Vec::new().into_iter(), Some(String::new()));
+                return Ok(Some(Event::Listing));
+            }
+            Phase::Listing(objects, token) => {
+                if let Some(object) = objects.next() {
+                    return Ok(Some(Event::Present(object)));
+                }
+                let Some(token) = token.take() else {
+                    // Not reset outright: a list can succeed every time and its watch be refused every time.
+                    (self.phase, self.failures) = (Phase::Opening, self.failures.min(3));
+                    return Ok(Some(Event::Listed));
+                };
+                let is_token = |token: &String| !token.is_empty();
+                let list = self.api.list(&page(self.config.page_size, Some(token).filter(is_token))).await?;
+                self.version = list.metadata.resource_version.unwrap_or_default();
+                self.phase = Phase::Listing(list.items.into_iter(), list.metadata.continue_.filter(is_token));
+            }
+            Phase::Opening => {
+                let seconds = rand::random_range(WATCH_SECONDS);
+                let (label_selector, field_selector) = (label_selector.clone(), field_selector.clone());
+                let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(seconds);
+                let events = self.api.watch(&params, &self.version).await?;
+                self.phase = Phase::Watching(events.boxed(), Instant::now() + Duration::from_secs(seconds.into()));
+            }
+            Phase::Watching(events, end) => {
+                let silent = |_| Failure(None, "the connection has gone silent".into());
+                let (object, event): (_, fn(_) -> _) =
+                    match timeout_at(*end + MARGIN, events.next()).await.map_err(silent)?.transpose()? {
+                        Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, Event::Present),
+                        Some(WatchEvent::Deleted(object)) => (object, Event::Deleted),
+                        Some(WatchEvent::Error(status)) => return Err(Failure(Some(status.code), status.message)),
+                        Some(WatchEvent::Bookmark(bookmark)) => {
+                            self.version = bookmark.metadata.resource_version;
+                            return Ok(None);
+                        }
+                        None => {
+                            let due = *end;
+                            self.phase = self.after_end(due, page(Some(1), None)).await?;
+                            return Ok(None);
+                        }
+                    };
+                (self.version, self.failures) = (object.meta().resource_version.clone().unwrap_or_default(), 0);
+                return Ok(Some(event(object)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Only a watch that ended on time shows that the server has been the same one throughout.
+    async fn after_end(&mut self, due: Instant, probe: ListParams) -> Result<Phase<K>, Failure> {
+        let now = Instant::now();
+        if now > due + MARGIN {
+            // This process has been asleep, and anything may have happened.
+            return Ok(Phase::Resting(Duration::ZERO));
+        }
+        if now + MARGIN > due {
+            self.failures = 0;
+            return Ok(Phase::Opening);
+        }
+        // Servers also end the watches of slow readers, which a listing would slow further.
+        sleep(pause(1, false)).await;
+        let newest = self.api.list(&probe).await?.metadata.resource_version.unwrap_or_default();
+        let is_behind = newest.parse::<u64>().ok() < self.version.parse().ok();
+        Ok(if is_behind { Phase::Resting(Duration::ZERO) } else { Phase::Opening })
+    }
+}
+
+fn pause(failures: u32, disconnected: bool) -> Duration {
+    let pause = backoff::delay(failures, Duration::from_millis(200), Duration::from_secs(8));
+    if disconnected && failures == 1 { pause + RECONNECT_SPREAD.mul_f64(rand::random()) } else { pause }
 }
 
 /// The part of an object that can be read however deeply the rest is nested.
@@ -173,6 +263,21 @@ mod tests {
     use kube::api::{DynamicObject, WatchEvent};
 
     use super::*;
+
+    #[test]
+    fn a_thousand_clients_that_were_cut_off_together_do_not_return_together() {
+        for outage in [0, 1, 5, 60].map(Duration::from_secs) {
+            let mut per_tenth = BTreeMap::<u128, u32>::new();
+            for _ in 0..1000 {
+                let mut attempts = (1..).scan(Duration::ZERO, |at, failures| {
+                    *at += pause(failures, true);
+                    Some(*at)
+                });
+                *per_tenth.entry(attempts.find(|at| *at >= outage).unwrap().as_millis() / 100).or_default() += 1;
+            }
+            assert!(per_tenth.values().all(|count| *count < 200), "after {outage:?}: {per_tenth:?}");
+        }
+    }
 
     #[test]
     fn an_object_nested_too_deeply_keeps_its_name() {
