@@ -300,6 +300,24 @@ spec:
                 - Withdraw
                 - Abandon
                 type: string
+              trail:
+                description: >-
+                  The orders that led to this one, oldest first. One that lacks the last order
+                  that the agent took comes from a restored hub, whatever its number.
+                items:
+                  properties:
+                    digest:
+                      description: The digest of its state and parts.
+                      type: string
+                    sequence:
+                      description: Its number.
+                      format: int64
+                      type: integer
+                  required:
+                  - digest
+                  - sequence
+                  type: object
+                type: array
               upcoming:
                 description: >-
                   Names the objects of a revision that is yet to be shipped here. The agent must

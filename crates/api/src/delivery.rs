@@ -29,6 +29,9 @@ structs! {
         pub placement_uid: String,
         /// Rises whenever state, parts or policy change. A lower number than before means that the hub was restored.
         pub sequence: i64,
+        /// The orders that led to this one, oldest first. One that lacks the last order that the agent took comes from
+        /// a restored hub, whatever its number.
+        pub trail: Vec<PastOrder>,
         /// What the agent is to do.
         pub state: DeliveryState,
         /// The index of the revision that parts come from.
@@ -42,6 +45,13 @@ structs! {
         /// The hub's own notes, which the agent ignores.
         #[serde(default)]
         pub record: Record,
+    }
+
+    pub struct PastOrder {
+        /// Its number.
+        pub sequence: i64,
+        /// The digest of its state and parts.
+        pub digest: String,
     }
 
     pub struct DeliveryPolicy {

@@ -2,7 +2,7 @@
 
 use fleetpost_api::MicroTime;
 use fleetpost_api::apply::ApplyType;
-use fleetpost_api::delivery::{DeliveryPolicy, DeliverySpec, DeliveryState};
+use fleetpost_api::delivery::{Delivery, DeliveryPolicy, DeliverySpec, DeliveryState, PastOrder};
 use fleetpost_api::health_rule::HealthRuleSpec;
 use fleetpost_api::names::SYSTEM_NAMESPACE;
 use fleetpost_api::part::PartRef;
@@ -15,6 +15,7 @@ use super::{Seat, Step};
 use crate::digest;
 
 const DEFAULT_GRACE_SECONDS: u32 = 15;
+const LONGEST_TRAIL: usize = 32;
 
 /// The name of a placement's Deliveries. With the UID in it, a placement made again cannot overwrite the withdrawal
 /// of its namesake, and a rebuilt hub cannot be mistaken for the old one.
@@ -101,7 +102,29 @@ pub fn next(seat: &Seat, terms: &Terms, cargo: Cargo, now: Timestamp) -> Option<
         spec.record.overrides = target.rendered.overrides.clone();
     }
     number(old, &mut spec, now);
+    if let Some(delivery) = seat.delivery.as_ref().filter(|delivery| delivery.spec.sequence != spec.sequence) {
+        spec.trail = trail_after(delivery);
+    }
     (old != Some(&spec)).then_some(spec)
+}
+
+/// What an order wants, in short. Members store it.
+pub fn digest(spec: &DeliverySpec) -> String {
+    digest::short(&(spec.state, spec.parts.iter().map(|part| &part.digest).collect::<Vec<_>>()))
+}
+
+/// The trail of the order that follows a Delivery's present one. It goes back to where the agent was last heard.
+fn trail_after(delivery: &Delivery) -> Vec<PastOrder> {
+    let answered = delivery.status.as_ref().map_or(0, |status| status.observed_sequence);
+    let mut trail = delivery.spec.trail.clone();
+    // One more, since an agent that cannot save its inventory answers all the same.
+    trail.retain(|past| past.sequence >= answered - 1);
+    trail.push(PastOrder { sequence: delivery.spec.sequence, digest: digest(&delivery.spec) });
+    if trail.len() > LONGEST_TRAIL {
+        // An agent stopped soon after its last answer, or else is still following and cannot answer.
+        trail.remove(LONGEST_TRAIL / 2);
+    }
+    trail
 }
 
 /// Raises the sequence if the agent has something new to do, and restarts the clock if that disrupts the cluster.
@@ -128,6 +151,23 @@ fn number(old: Option<&DeliverySpec>, spec: &mut DeliverySpec, now: Timestamp) {
 mod tests {
     use super::super::rolling::tests::seat;
     use super::*;
+
+    #[test]
+    fn the_trail_keeps_the_last_answered_order_however_many_follow() {
+        let mut delivery = Delivery { status: Some(Default::default()), ..Delivery::default() };
+        let mut advance_to = |last: i64, answered: Option<i64>| {
+            while delivery.spec.sequence < last {
+                let observed_sequence = answered.unwrap_or(delivery.spec.sequence);
+                delivery.status.iter_mut().for_each(|status| status.observed_sequence = observed_sequence);
+                delivery.spec.trail = trail_after(&delivery);
+                delivery.spec.sequence += 1;
+            }
+            delivery.spec.trail.iter().map(|past| past.sequence).collect::<Vec<_>>()
+        };
+        assert_eq!(advance_to(10, None), [8, 9]);
+        assert_eq!(advance_to(1000, Some(10)), (9..25).chain(984..1000).collect::<Vec<_>>());
+        assert_eq!(advance_to(1001, None), [999, 1000]);
+    }
 
     #[test]
     fn the_sequence_rises_only_when_the_agent_has_something_to_do() {

@@ -12,12 +12,12 @@ use fleetpost_api::reference::{Name, ResourceId};
 use super::answer::Reporting;
 use super::verdict::{Pace, Verdict};
 use super::{Kind, Order, Planner, TIDY_DELAY};
-use crate::digest;
 use crate::manifest::{self, Identity};
 use crate::member::desired::Desired;
 use crate::member::health::Rule;
 use crate::member::inventory::{Id, Lineage, SECRET_PREFIX};
 use crate::member::live::Served;
+use crate::rollout;
 
 /// A wave, and a tier within it.
 pub type Stage = (i32, u8);
@@ -194,7 +194,7 @@ impl Planner {
     /// The lineage that an order belongs to: a new one unless the order is provably the last one or a later one.
     fn continue_lineage(&mut self, order: &Order, current: Option<&Lineage>) -> Lineage {
         let spec = &order.spec;
-        let digest = digest::short(&(spec.state, spec.parts.iter().map(|part| &part.digest).collect::<Vec<_>>()));
+        let digest = rollout::order::digest(spec);
         let answered = order.status.as_ref().map_or(0, |status| status.observed_sequence);
         let is_same_delivery = |lineage: &&Lineage| {
             !lineage.broken && lineage.delivery_uid == order.uid && lineage.placement_uid == spec.placement_uid
@@ -203,8 +203,11 @@ impl Planner {
         let follows = |last: &Lineage| match spec.sequence.cmp(&last.sequence) {
             std::cmp::Ordering::Less => false,
             std::cmp::Ordering::Equal => digest == last.digest,
-            // A restored hub may have caught up on numbers since, but it has lost our answers.
-            std::cmp::Ordering::Greater => answered >= last.answered,
+            // A hub that keeps no trail and has caught up on numbers since a restore has at least lost our answers.
+            std::cmp::Ordering::Greater if spec.trail.is_empty() => answered >= last.answered,
+            std::cmp::Ordering::Greater => {
+                spec.trail.iter().any(|past| past.sequence == last.sequence && past.digest == last.digest)
+            }
         };
         let id = match &last {
             Some(last) if follows(last) => last.id,
