@@ -53,11 +53,11 @@ impl Encoded {
 
 /// `gzip` is the data of the part's Secrets, joined in order.
 pub fn decode<T: DeserializeOwned>(gzip: &[u8], expected_digest: &str) -> Result<T, PartError> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
+    parse(&inflate(gzip, expected_digest)?)
+}
 
+/// Fails only if the stored bytes are not those that were written.
+pub fn inflate(gzip: &[u8], expected_digest: &str) -> Result<Vec<u8>, PartError> {
     let mut json = Vec::new();
     let mut bounded = GzDecoder::new(gzip).take(MAX_BYTES as u64 + 1);
     bounded.read_to_end(&mut json).map_err(|error| PartError::Corrupt(error.to_string()))?;
@@ -67,10 +67,19 @@ pub fn decode<T: DeserializeOwned>(gzip: &[u8], expected_digest: &str) -> Result
     if digest::of_bytes(&json) != expected_digest {
         return Err(PartError::WrongDigest);
     }
+    Ok(json)
+}
+
+pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, PartError> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+
     // The parser's own message may quote a Secret's value.
     let corrupt = |error: serde_json::Error| PartError::Corrupt(format!("unexpected JSON at byte {}", error.column()));
-    match serde_json::from_slice::<Header>(&json).map_err(corrupt)?.format {
-        FORMAT => serde_json::from_slice(&json).map_err(corrupt),
+    match serde_json::from_slice::<Header>(json).map_err(corrupt)?.format {
+        FORMAT => serde_json::from_slice(json).map_err(corrupt),
         other => Err(PartError::UnknownFormat(other)),
     }
 }

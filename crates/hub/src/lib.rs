@@ -10,6 +10,7 @@ mod objects;
 mod overrides;
 mod parts;
 mod placement;
+mod restore;
 mod state;
 mod watches;
 mod webhook;
@@ -45,7 +46,7 @@ pub async fn run(client: Client, options: Options, probes: Probes) -> anyhow::Re
 }
 
 async fn control(hub: Arc<Hub>, probes: &Probes) -> anyhow::Result<()> {
-    let _watches = watches::start(&hub, probes).await;
+    let watches = watches::start(&hub, probes).await;
     members::assess_all(&hub);
     hub.placements.all().iter().for_each(|placement| placement::announce(&hub, placement));
     probes.set_ready();
@@ -66,6 +67,7 @@ async fn control(hub: Arc<Hub>, probes: &Probes) -> anyhow::Result<()> {
         queues.placements.run(16, |name| placement::reconcile(hub.clone(), name)),
         queues.deliveries.run(4, |name| janitor::reconcile(hub.clone(), name)),
         followers,
+        restore::outlast(&hub, watches),
     );
     Ok(())
 }

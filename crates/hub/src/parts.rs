@@ -127,13 +127,22 @@ impl PartStore {
         Ok(names)
     }
 
+    /// A part that turns out to be damaged is deleted, so that whatever needs it stores it again.
     pub async fn load<T: DeserializeOwned>(&self, reference: &PartRef) -> anyhow::Result<T> {
-        let mut gzip = Vec::new();
+        let (mut gzip, mut secrets) = (Vec::new(), Vec::new());
         for name in &reference.secrets {
-            let data = self.api.get(name).await.context("reading a part")?.data;
+            let Secret { metadata, data, .. } = self.api.get(name).await.context("reading a part")?;
             gzip.extend(data.and_then(|mut data| data.remove(SECRET_KEY)).unwrap_or_default().0);
+            secrets.push(metadata);
         }
-        Ok(part::decode(&gzip, &reference.digest)?)
+        let json = part::inflate(&gzip, &reference.digest);
+        if let Err(cause) = &json {
+            tracing::warn!(digest = reference.digest, %cause, "discarding a damaged part");
+            for metadata in &secrets {
+                write::delete(&self.api, metadata).await?;
+            }
+        }
+        Ok(part::parse(&json?)?)
     }
 
     /// `referenced` gives the names of the Secrets in use, or nothing if that cannot be known just now.

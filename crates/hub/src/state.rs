@@ -24,9 +24,9 @@ use fleetpost_runtime::client::{api, describe};
 use fleetpost_runtime::discovery::Discovery;
 use fleetpost_runtime::queue::Queue;
 use fleetpost_runtime::write;
-use kube::Client;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Client};
 use prometheus::Registry;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -37,12 +37,15 @@ use crate::index::Index;
 use crate::members::Members;
 use crate::objects::{Objects, Topic};
 use crate::parts::PartStore;
-use crate::placement::{Memo, View};
+use crate::placement::{Handovers, Memo, View};
+use crate::restore::Era;
 
 pub struct Hub {
     pub client: Client,
     pub discovery: Arc<Discovery>,
     pub queues: Queues,
+    pub era: Era,
+    pub handovers: Handovers,
     recorder: Recorder,
 
     pub placements: Store<Placement>,
@@ -100,6 +103,8 @@ impl Hub {
         };
         Ok(Arc::new(Self {
             queues,
+            era: Era::default(),
+            handovers: Handovers::default(),
             recorder: Recorder::new(client.clone(), "fleetpost-hub".into()),
             placements: Store::new(&client, || Cache::trimming(trim_placement)),
             envelopes: Store::new(&client, || {
@@ -138,8 +143,14 @@ impl Hub {
 
     /// Has a placement read its selection again.
     pub fn reselect(&self, placement: Name) {
-        self.stale.insert(placement.clone());
+        self.doubt_selection(&placement);
         self.queues.placements.add(placement);
+    }
+
+    /// As [`Self::reselect`], for a caller that queues the placement itself.
+    pub fn doubt_selection(&self, placement: &Name) {
+        self.stale.insert(placement.clone());
+        self.handovers.unsettle(placement.clone());
     }
 
     pub fn reselect_all(&self) {
@@ -231,6 +242,23 @@ impl<K: FleetObject> Store<K> {
         write::delete(&api::<K>(&self.client, metadata.namespace.as_deref()), metadata).await?;
         self.cache(metadata.namespace.as_deref()).forget(metadata);
         Ok(())
+    }
+
+    /// Asks the API server whether the caches have every object's latest generation.
+    pub async fn has_every_edit(&self) -> kube::Result<bool> {
+        for (kind, cache) in K::KINDS.iter().zip(&self.caches) {
+            let live = Api::<K>::all_with(self.client.clone(), kind).list_metadata(&ListParams::default()).await?;
+            let undecodable = cache.undecodable();
+            let is_known = |live: &ObjectMeta| {
+                let is_current = |held: &ObjectMeta| held.uid == live.uid && held.generation >= live.generation;
+                self.get(&Name::of(live)).is_some_and(|held| is_current(held.meta()))
+                    || undecodable.iter().any(|held| is_current(&held.metadata))
+            };
+            if !live.iter().all(|live| is_known(&live.metadata)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Asks the API server for an object's UID, for decisions that must not rest on a cache.

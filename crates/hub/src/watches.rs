@@ -41,7 +41,10 @@ impl Watches {
         K: Resource + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static,
     {
         let (hub, path, followed) = (self.hub.clone(), api.resource_url().to_owned(), cache.clone());
-        self.tasks.spawn(async move { followed(&hub).follow(api, config, |change| on_change(&hub, change)).await });
+        cache(&hub).doubt();
+        self.tasks.spawn(async move {
+            followed(&hub).follow_warily(api, config, |change| on_change(&hub, change), || hub.era.end()).await;
+        });
         self.pending.push(Box::new(move |hub| {
             let cache = cache(hub);
             (!cache.is_listed())
@@ -80,6 +83,9 @@ pub async fn start(hub: &Arc<Hub>, probes: &Probes) -> Watches {
             {
                 let left = hub.deliveries.cache(None).group(&delivery_name(&name.name, uid));
                 left.iter().for_each(|delivery| hub.queues.deliveries.add(Name::of(&delivery.metadata)));
+            }
+            if change.new.is_some() && is_edit(&change) {
+                hub.doubt_selection(&name);
             }
             // Somebody is waiting for a new placement, which should not queue behind rollouts that are under way.
             match change.old {

@@ -1,6 +1,6 @@
 //! An in-memory copy of the objects of one kind, kept current by a watch and by our own writes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -99,6 +99,11 @@ impl<K: Resource> Cache<K> {
         *self.listed.borrow()
     }
 
+    /// Makes it count as unlisted until its next listing.
+    pub fn doubt(&self) {
+        self.listed.send_replace(false);
+    }
+
     pub async fn wait_until_listed(&self) {
         // The sender lives in `self`, so this cannot fail.
         let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
@@ -177,7 +182,7 @@ impl<K: Resource> Cache<K> {
     }
 
     /// Drops the objects that were held before a listing and that it did not mention.
-    fn sweep(&self, unseen: HashSet<Name>, on_change: &mut impl FnMut(Change<'_, K>)) {
+    fn sweep(&self, unseen: impl Iterator<Item = Name>, on_change: &mut impl FnMut(Change<'_, K>)) {
         for Name { namespace, name } in unseen {
             let named = ObjectMeta { namespace, name: Some(name), ..ObjectMeta::default() };
             let old = {
@@ -193,27 +198,42 @@ impl<K: Resource> Cache<K> {
 
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cache<K> {
     /// Keeps the cache current for as long as the future is polled. `on_change` runs after each change is in place.
-    pub async fn follow(&self, api: Api<Lenient<K>>, config: watch::Config, mut on_change: impl FnMut(Change<'_, K>)) {
+    pub async fn follow(&self, api: Api<Lenient<K>>, config: watch::Config, on_change: impl FnMut(Change<'_, K>)) {
+        self.follow_warily(api, config, on_change, || {}).await;
+    }
+
+    /// As [`Self::follow`]. `on_restore` runs before an object is replaced by an older version of itself, which
+    /// happens only if the server has been restored from a backup.
+    pub async fn follow_warily(
+        &self,
+        api: Api<Lenient<K>>,
+        config: watch::Config,
+        mut on_change: impl FnMut(Change<'_, K>),
+        on_restore: impl Fn(),
+    ) {
         let path = api.resource_url().to_owned();
         let mut events = watch::watch(api, config);
-        let mut unseen: Option<HashSet<Name>> = None;
+        // What the listing under way has yet to mention, with the versions held when it began.
+        let mut unseen: Option<HashMap<Name, u64>> = None;
         while let Some(event) = events.next().await {
             match event {
                 Event::Listing => {
                     let mut state = self.state.write();
                     state.watched_version = 0;
-                    let held = state.objects.values().flat_map(BTreeMap::values).map(|object| Name::of(object.meta()));
-                    unseen = Some(held.chain(state.undecodable.keys().cloned()).collect());
+                    let held = state.objects.values().flat_map(BTreeMap::values).map(|object| object.meta());
+                    let held = held.chain(state.undecodable.values().map(|undecodable| &undecodable.metadata));
+                    unseen = Some(held.map(|metadata| (Name::of(metadata), version(metadata))).collect());
                 }
                 Event::Present(object) => {
-                    if let Some(unseen) = &mut unseen {
-                        unseen.remove(&Name::of(object.meta()));
+                    let before = unseen.as_mut().and_then(|unseen| unseen.remove(&Name::of(object.meta())));
+                    if before > Some(version(object.meta())) {
+                        on_restore();
                     }
                     self.observe(object, true, unseen.is_some(), &mut on_change);
                 }
                 Event::Deleted(object) => self.observe(object, false, false, &mut on_change),
                 Event::Listed => {
-                    self.sweep(unseen.take().unwrap_or_default(), &mut on_change);
+                    self.sweep(unseen.take().unwrap_or_default().into_keys(), &mut on_change);
                     self.state.write().failure = None;
                     self.listed.send_replace(true);
                 }

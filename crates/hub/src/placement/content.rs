@@ -1,6 +1,6 @@
 //! What a placement's selectors yield, as parts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use fleetpost_api::part::PartRef;
@@ -22,6 +22,8 @@ pub struct Content {
     pub overrides_part: Option<Payload>,
     /// Names every object, for agents to keep until the content reaches them.
     pub outline: Option<Payload>,
+    /// The objects in the outline, as their manifests name them.
+    pub objects: Arc<HashSet<ResourceId>>,
     pub kinds: BTreeSet<GroupKind>,
     /// Why this must not become a revision. It then holds whatever could be selected.
     pub hold: Option<Hold>,

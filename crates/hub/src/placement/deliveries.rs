@@ -1,9 +1,9 @@
 //! Writing a placement's Deliveries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::delivery::{Delivery, DeliveryPolicy, DeliveryState};
 use fleetpost_api::health_rule::HealthRuleSpec;
@@ -15,13 +15,16 @@ use fleetpost_core::rollout::course::History;
 use fleetpost_core::rollout::order::{self, Cargo, Terms};
 use fleetpost_core::rollout::{Seat, Step};
 use futures::StreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde::de::IgnoredAny;
 
-use super::Pass;
+use super::{Pass, handover};
 use crate::janitor;
 use crate::state::Hub;
 
 const WRITES_AT_ONCE: usize = 8;
+/// How often parts are read back while an agent says that it cannot read them.
+const PART_CHECKS: SignedDuration = SignedDuration::from_secs(30);
 
 /// Keeps the record of who depends on whom, and wakes the placements that may be waiting to withdraw.
 pub fn note_dependencies(hub: &Hub, old: Option<&Delivery>, new: Option<&Delivery>) {
@@ -92,6 +95,7 @@ impl Batch<'_> {
 impl Pass<'_> {
     /// Writes every Delivery that differs from what its seat calls for. One failure holds up no other cluster.
     pub(super) async fn write_deliveries(&mut self, removal: DeliveryState) -> anyhow::Result<()> {
+        ensure!(self.hub.era.current() == Some(self.memo.era), "the hub's storage has been restored meanwhile");
         self.mend_lost_parts();
         let awaiting: Vec<_> = self.seats.iter().map(|seat| self.awaits_content(seat)).collect();
         let upcoming = match self.memo.selection.content.outline.as_mut().filter(|_| awaiting.contains(&Some(true))) {
@@ -100,6 +104,7 @@ impl Pass<'_> {
         };
         let batch =
             Batch { hub: self.hub, name: self.delivery_name(), terms: self.terms(removal), history: &self.history };
+        let is_decided = !awaiting.contains(&None);
         let mut writes = Vec::new();
         for (index, (seat, awaits)) in self.seats.iter().zip(awaiting).enumerate() {
             let held = seat.delivery.as_ref().and_then(|delivery| delivery.spec.upcoming.as_ref());
@@ -133,6 +138,9 @@ impl Pass<'_> {
         self.seats = seats;
         if outcome.is_err() && self.memo.selection.is_fresh {
             self.hub.stale.insert(self.name.clone());
+        }
+        if outcome.is_ok() && is_decided {
+            handover::settle(self.hub, &self.name);
         }
         outcome
     }
@@ -202,6 +210,23 @@ impl Pass<'_> {
                 newest.spec.failure.is_some() || self.pin().is_some() || had_it(newest.spec.index)
             }),
         )
+    }
+
+    /// Reads back the parts of the Deliveries that agents complain of. That discards any that are damaged.
+    pub(super) async fn check_parts(&mut self) {
+        let deliveries = self.seats.iter().filter_map(Seat::present);
+        let suspect = deliveries.filter(|delivery| delivery.answer().is_some_and(|status| status.error.is_some()));
+        let parts: HashSet<_> = suspect.flat_map(|delivery| delivery.spec.parts.clone()).collect();
+        if parts.is_empty() {
+            return;
+        }
+        if self.memo.parts_checked_at.is_none_or(|at| at + PART_CHECKS <= self.now) {
+            self.memo.parts_checked_at = Some(self.now);
+            for part in parts {
+                let _ = self.hub.parts.load::<IgnoredAny>(&part).await;
+            }
+        }
+        self.wake(self.memo.parts_checked_at.map(|at| at + PART_CHECKS));
     }
 
     /// Ships the same content again where someone has deleted a part that a Delivery names.

@@ -6,6 +6,7 @@ mod content;
 mod deliveries;
 mod evictions;
 mod gates;
+mod handover;
 mod mirrors;
 mod report;
 mod revisions;
@@ -15,6 +16,7 @@ mod selection;
 mod view;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use deliveries::note_dependencies;
 use fleetpost_api::delivery::DeliveryState;
@@ -30,6 +32,7 @@ use fleetpost_core::rollout::{Holding, Seat, Step, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
 use fleetpost_runtime::queue::Outcome;
+pub use handover::Handovers;
 use jiff::Timestamp;
 use serde_json::json;
 pub use view::View;
@@ -41,9 +44,12 @@ use crate::state::Hub;
 #[derive(Default)]
 pub struct Memo {
     uid: Option<String>,
+    era: u64,
+    parts_checked_at: Option<Timestamp>,
     selection: selection::Memo,
     revisions: revisions::Memo,
     seats: seats::Memo,
+    handover: handover::Memo,
     status_due: Due,
     run_status_due: Due,
     mirrored: mirrors::Memo,
@@ -68,16 +74,18 @@ struct Pass<'a> {
 
 /// Counts a placement among those that must be looked at before anything is said of envelopes.
 pub fn announce(hub: &Hub, placement: &Placement) {
+    hub.handovers.unsettle(Name::of(&placement.metadata));
     hub.unchecked.send_modify(|unchecked| unchecked.extend([Name::of(&placement.metadata)]));
 }
 
 pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
+    let Some(era) = hub.era.current() else { return Ok(Some(Duration::from_secs(1))) };
     let placement = hub.placements.get(&name);
     let mut memo = hub.memos.remove(&name).map(|(_, memo)| memo).unwrap_or_default();
     let uid = placement.as_ref().and_then(|placement| placement.metadata.uid.clone());
-    if memo.uid != uid {
+    if memo.uid != uid || memo.era != era {
         memo.selection.unsubscribe(&hub, &name);
-        memo = Memo { uid, ..Memo::default() };
+        memo = Memo { uid, era, ..Memo::default() };
     }
     let outcome = match placement {
         Some(placement) => {
@@ -108,6 +116,7 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
 /// Answers whatever names a placement that does not exist, or is being deleted.
 async fn absent(hub: &Hub, name: &Name) -> anyhow::Result<()> {
     hub.stale.remove(name);
+    handover::settle(hub, name);
     view::publish(hub, name, None);
     runs::without_placement(hub, name).await?;
     evictions::without_placement(hub, name).await
@@ -163,6 +172,7 @@ impl Pass<'_> {
             return Ok(());
         }
 
+        self.defer_withdrawals().await?;
         // What could not be written shows in the status as not yet shipped.
         let written = async {
             self.write_deliveries(DeliveryState::Withdraw).await?;
@@ -176,6 +186,7 @@ impl Pass<'_> {
         let run = run.and_then(|run| hub.runs.get(&Name::of(&run.metadata)));
         self.report(course, run.as_deref()).await?;
         written?;
+        self.check_parts().await;
         self.mirror_object_status().await?;
         self.tidy_history(course).await
     }
@@ -203,6 +214,7 @@ impl Pass<'_> {
         self.check()?;
         self.load_history().await?;
         self.select().await?;
+        self.declare_objects();
         if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
             self.cut_when_due().await?;
         }
@@ -243,6 +255,9 @@ impl Pass<'_> {
                 } else {
                     (Step::Stay, wait)
                 };
+            }
+            if !abandon && self.defer_withdrawals().await? {
+                return Ok(());
             }
             self.write_deliveries(if abandon { DeliveryState::Abandon } else { DeliveryState::Withdraw }).await?;
             if let Some((seat, wait)) = self

@@ -117,6 +117,7 @@ impl Pass<'_> {
     pub(super) async fn cut_when_due(&mut self) -> anyhow::Result<()> {
         match self.memo.revisions.pace.wait_until(self.now).filter(|_| !self.history.is_empty()) {
             Some(due) => self.wake(due),
+            None if self.defers_revision().await? => {}
             None => drop(self.cut().await?),
         }
         Ok(())

@@ -73,6 +73,7 @@ impl Reader<'_> {
             GroupKind { group, kind }
         };
         content.kinds = outline.iter().map(kind).filter(|kind| kind.group.len() + kind.kind.len() <= 320).collect();
+        content.objects = Arc::new(outline.iter().map(|item| ResourceId::of(&item.manifest)).collect());
         content.overrides = self.overrides(&outline);
         if !content.overrides.is_empty() {
             let frozen = content.overrides.iter().map(|(frozen, _)| frozen.clone()).collect();
