@@ -6,7 +6,7 @@ SANDBOX ?= .sandbox
 # The end-to-end tests mostly wait, so more of them can run than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: help build demo demo-stop test lint crds release bench bench-scale
+.PHONY: help build demo demo-stop test lint crds release chaos bench bench-scale
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +22,12 @@ demo-stop: ## Stop the demo's clusters
 
 test: ## Run the unit and end-to-end tests; ARGS=name picks some
 	$(CARGO) test --workspace --locked --no-fail-fast -- $(ARGS)
+
+SEEDS ?= 1 2 3 4
+FAULTS ?= 50
+chaos: ## Inject FAULTS faults into a fresh fleet for each of SEEDS, and check that nothing was lost
+	CHAOS_SEEDS="$(SEEDS)" CHAOS_FAULTS="$(FAULTS)" \
+	  $(CARGO) test --workspace --locked --test e2e -- chaos::long --ignored --nocapture
 
 lint: ## Check formatting, and run clippy with warnings denied
 	$(CARGO) fmt --all --check

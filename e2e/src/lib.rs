@@ -18,6 +18,7 @@ mod command;
 mod fleet;
 mod object;
 mod process;
+mod proxy;
 mod wait;
 
 use std::sync::LazyLock;
@@ -30,6 +31,7 @@ pub use fleetpost_sandbox::conditions::{condition, is_current, is_true};
 pub use fleetpost_sandbox::{Port, Refusal};
 pub use object::{documents, items, text, uid, unique, yaml};
 pub use process::Service;
+pub use proxy::{Proxy, Weather};
 pub use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 pub use wait::{eventually, stays};

@@ -139,6 +139,22 @@ impl ControlPlane {
         output_of(etcdctl.args(["--endpoints", ETCD_URL, "--command-timeout=2m"]).args(args).current_dir(&self.dir))
     }
 
+    /// Stops the cluster, and starts it again from a file of `etcdctl snapshot save`, or else with nothing stored.
+    pub async fn replace_storage(&self, snapshot: Option<&str>) -> Result<()> {
+        [&self.controller_manager, &self.api_server, &self.etcd].into_iter().for_each(Process::kill);
+        fs::remove_dir_all(self.dir.join("etcd"))?;
+        for socket in [ETCD_URL, ETCD_PEER_URL] {
+            fs::remove_file(self.dir.join(socket.trim_start_matches("unix://")))?;
+        }
+        if let Some(snapshot) = snapshot {
+            let peers = format!("--initial-cluster=default={ETCD_PEER_URL}");
+            let own = format!("--initial-advertise-peer-urls={ETCD_PEER_URL}");
+            self.etcdctl(&["snapshot", "restore", snapshot, "--data-dir=etcd", &peers, &own])?;
+        }
+        self.start_api_server().await?;
+        self.start_controllers().await
+    }
+
     /// The present end of the audit log.
     pub fn audit_mark(&self) -> Mark {
         Mark::end_of(&self.dir.join("audit.log"))

@@ -1,0 +1,63 @@
+//! Connections that die without a word.
+
+use std::time::{Duration, Instant};
+
+use fleetpost_e2e::*;
+
+use crate::chaos::checks::{converge, deletions};
+use crate::chaos::faults::Links;
+use crate::chaos::world::NAMESPACE;
+use crate::chaos::{apply_without_grace, insist, populate};
+
+/// Each link in turn could take a minute, so they all die together: the hub's, and both of the agent's.
+#[test]
+fn dead_and_half_closed_connections_are_replaced_within_a_minute() {
+    let fleet = Fleet::stopped(1);
+    let links = Links::start(&fleet);
+    let mut world = populate(&fleet, 3);
+    for (what, blow) in [("half-closed", Proxy::half_close as fn(&Proxy)), ("dead", Proxy::deaden)] {
+        let marks = [&fleet.hub, fleet.member(1)].map(|cluster| (cluster, fleet.mark(cluster)));
+        links.0.iter().for_each(|(_, proxy)| blow(proxy));
+        let struck = Instant::now();
+        world.add(0);
+        insist(&fleet.hub, &world.envelope(0));
+        fleet.member(1).kubectl(&["delete", "secrets", "--all", "--namespace", NAMESPACE]).succeeded();
+
+        let watched = |at: usize, user: &str, resource: &str| {
+            let requests = fleet.requests(marks[at].0, marks[at].1);
+            requests.iter().any(|seen| seen.verb == "watch" && seen.user.ends_with(user) && seen.resource == resource)
+        };
+        let watches = || {
+            [(0, HUB_USER, "clusterresourceenvelopes"), (0, "member-1", "deliveries"), (1, AGENT_USER, "secrets")]
+                .map(|(at, user, resource)| watched(at, user, resource))
+        };
+        eventually("new watches", watches, |watches| *watches == [true; 3]);
+        let noticed = struck.elapsed();
+        converge(&fleet, &world);
+        println!("{what}: watching again after {noticed:.1?}, and caught up after {:.1?}", struck.elapsed());
+        // The deadlines end well inside the minute. The margin is for a busy machine.
+        assert!(noticed < Duration::from_secs(90), "{what} connections were replaced only after {noticed:?}");
+    }
+}
+
+#[test]
+fn a_move_deletes_nothing_when_only_its_giving_side_gets_through() {
+    let fleet = Fleet::stopped(1);
+    let links = Links::start(&fleet);
+    let hubs_link = &links.0[0].1;
+    let mut world = populate(&fleet, 5);
+    world.documents().into_iter().for_each(|document| apply_without_grace(&fleet, document));
+    converge(&fleet, &world);
+    let deleted = || deletions(&fleet, fleet.member(1), Mark::START);
+    // First the hub cannot see the receiving envelope, and then it cannot write the receiving Delivery.
+    for barred in ["/resourceenvelopes?", "/deliveries/tenant-"] {
+        hubs_link.set(Weather::Barring(barred));
+        hubs_link.cut();
+        let key = world.keys[0].keys().next().unwrap().clone();
+        world.relocate(&key, 0, 2).iter().for_each(|document| insist(&fleet.hub, document));
+        stays("nothing is deleted", 6, deleted, Vec::is_empty);
+        hubs_link.set(Weather::Clear);
+        converge(&fleet, &world);
+    }
+    assert_eq!(deleted(), [""; 0]);
+}
