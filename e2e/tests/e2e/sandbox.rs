@@ -1,13 +1,6 @@
 //! The sandbox's clusters behave like real ones, as far as the other tests rely on that.
 
-use std::sync::LazyLock;
-
 use fleetpost_e2e::*;
-
-fn fleet() -> &'static Fleet {
-    static FLEET: LazyLock<Fleet> = LazyLock::new(|| Fleet::stopped(1));
-    &FLEET
-}
 
 fn workload(kind: &str, name: &str, behavior: Option<&str>, pod: Value) -> Value {
     let mut object = json!({
@@ -38,7 +31,7 @@ fn wait_for_pod(cluster: &Cluster, ns: &str, app: &str, pointer: &str, expected:
 
 #[test]
 fn workloads_become_ready_on_a_member_and_go_with_their_namespace() {
-    let member = fleet().member(1);
+    let member = Fleet::shared().member(1);
     let ns = member.namespace("workloads");
     for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
         member.apply_in(&ns, workload(kind, &kind.to_lowercase(), None, pod("web:1", "Always")));
@@ -57,7 +50,7 @@ fn workloads_become_ready_on_a_member_and_go_with_their_namespace() {
 #[test]
 fn pods_fail_in_the_ways_that_they_are_told_to() {
     const WAITING: &str = "/status/containerStatuses/0/state/waiting/reason";
-    let member = fleet().member(1);
+    let member = Fleet::shared().member(1);
     let ns = member.namespace("faults");
     let mut picky = pod("web:1", "Always");
     picky["nodeSelector"] = json!({"disk": "tape"});
@@ -82,7 +75,7 @@ fn pods_fail_in_the_ways_that_they_are_told_to() {
 
 #[test]
 fn the_hub_runs_no_workloads() {
-    let hub = &fleet().hub;
+    let hub = &Fleet::shared().hub;
     let ns = hub.namespace("inert");
     hub.apply_in(&ns, workload("Deployment", "web", None, pod("web:1", "Always")));
     hub.wait_exists("configmap", &format!("{ns}/kube-root-ca.crt"));
@@ -91,7 +84,7 @@ fn the_hub_runs_no_workloads() {
 
 #[test]
 fn rights_are_enforced_and_a_members_requests_are_recorded() {
-    let fleet = fleet();
+    let fleet = Fleet::shared();
     let ns = fleet.hub.namespace("rights");
     let tenant = fleet.hub.as_user("tenant", &[]);
     let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}";
