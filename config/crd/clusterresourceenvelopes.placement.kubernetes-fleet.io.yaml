@@ -109,6 +109,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:
@@ -371,6 +373,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:
@@ -633,6 +637,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:

@@ -179,6 +179,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time
@@ -758,6 +764,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time
@@ -1337,6 +1349,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time

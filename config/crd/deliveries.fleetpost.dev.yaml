@@ -473,6 +473,9 @@ spec:
                           description: The API version. It is not part of the object's identity.
                           type: string
                       type: object
+                    uid:
+                      description: Its UID, if it stays until someone purges it, and may be purged.
+                      type: string
                   required:
                   - message
                   - placement

@@ -39,6 +39,13 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              purge:
+                description: >-
+                  The UIDs of leftovers that the agent is to delete. The hub removes each once it
+                  is no longer reported.
+                items:
+                  type: string
+                type: array
             required:
             - heartbeatPeriodSeconds
             type: object
@@ -104,6 +111,9 @@ spec:
                           description: The API version. It is not part of the object's identity.
                           type: string
                       type: object
+                    uid:
+                      description: Its UID, if it stays until someone purges it, and may be purged.
+                      type: string
                   required:
                   - message
                   - placement

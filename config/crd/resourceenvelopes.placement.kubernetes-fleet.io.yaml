@@ -104,6 +104,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:
@@ -361,6 +363,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:
@@ -618,6 +622,8 @@ spec:
                   rule: self.all(key, size(key) > 0 && size(key) <= 253)
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: How each key fares on the picked clusters.
             properties:
               availableKeys:

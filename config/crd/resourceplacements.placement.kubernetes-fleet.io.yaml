@@ -841,6 +841,8 @@ spec:
                 self.statusReportingScope != 'NamespaceAccessible' ||
                 size(self.resourceSelectors.filter(s, s.kind == 'Namespace')) == 1
           status:
+            default:
+              observedGeneration: -1
             description: How far the newest revision has come.
             properties:
               clusters:
@@ -979,6 +981,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time
@@ -2225,6 +2233,8 @@ spec:
                 self.statusReportingScope != 'NamespaceAccessible' ||
                 size(self.resourceSelectors.filter(s, s.kind == 'Namespace')) == 1
           status:
+            default:
+              observedGeneration: -1
             description: How far the newest revision has come.
             properties:
               clusters:
@@ -2363,6 +2373,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time
@@ -3609,6 +3625,8 @@ spec:
                 self.statusReportingScope != 'NamespaceAccessible' ||
                 size(self.resourceSelectors.filter(s, s.kind == 'Namespace')) == 1
           status:
+            default:
+              observedGeneration: -1
             description: How far the newest revision has come.
             properties:
               clusters:
@@ -3747,6 +3765,12 @@ spec:
                 - reason
                 - revision
                 type: object
+              lastHandledRecheck:
+                description: >-
+                  The last value of the annotation fleetpost.dev/recheck that the hub has
+                  answered. This status then covers every edit of a selected object or an override that
+                  was made before the annotation was set.
+                type: string
               nextWindow:
                 description: When a window next opens for a cluster that waits for one.
                 format: date-time

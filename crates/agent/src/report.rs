@@ -32,6 +32,16 @@ pub async fn follow(agent: &Agent) {
     cache.follow(api, config, |change| drop(agent.report.send_replace(change.new.cloned()))).await;
 }
 
+/// The hub's orders to purge, each time that they change.
+pub fn purges(agent: &Agent) -> impl futures::Stream<Item = Vec<String>> + use<> {
+    let ordered =
+        |report: &Option<MemberReport>| report.as_ref().map(|report| report.spec.purge.clone()).unwrap_or_default();
+    futures::stream::unfold((agent.report.subscribe(), Vec::new()), move |(mut report, last)| async move {
+        let next = ordered(&*report.wait_for(|report| ordered(report) != last).await.ok()?);
+        Some((next.clone(), (report, next)))
+    })
+}
+
 pub async fn publish(agent: &Agent) {
     let (mut facts, mut reports) = (agent.facts.subscribe(), agent.report.subscribe());
     let is_listed = |facts: &Facts| facts.nodes.is_some() && facts.pods.is_some() && facts.namespaces.is_some();

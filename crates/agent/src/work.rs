@@ -26,6 +26,8 @@ pub enum Message {
     Observed(Watch, Observation),
     /// A CRD of this group has changed.
     Redefined(String),
+    /// The UIDs of the leftovers to delete.
+    Purges(Vec<String>),
     Resolved(Kind, Result<Resolution, Refusal>),
     Saved(u32, Result<Option<String>, SaveError>),
     Acted(Id, Box<Result<Outcome, Refusal>>),
@@ -79,6 +81,7 @@ impl<'a> Work<'a> {
     fn new(agent: &'a Agent, inventory: Inventory, versions: Versions) -> Self {
         let mut inbox = Inbox::default();
         let deliveries = Deliveries::watch(agent, &mut inbox);
+        inbox.follow(crate::report::purges(agent).map(Message::Purges));
         let planner = Planner::new(inventory);
         let watches = HashMap::new();
         Self { agent, planner, inbox, deliveries, versions, watches, watches_definitions: false, is_outdated: false }
@@ -116,6 +119,7 @@ impl<'a> Work<'a> {
             }
             Message::Observed(watch, observation) => self.planner.observe(&watch, observation),
             Message::Redefined(group) => self.planner.doubt_group(&group),
+            Message::Purges(uids) => self.planner.set_purges(uids),
             Message::Resolved(kind, result) => self.planner.finish_resolve(&kind, result),
             Message::Acted(id, result) => self.planner.finish_action(&id, *result),
             Message::Saved(number, result) => self.finish_save(number, result),

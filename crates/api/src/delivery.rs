@@ -176,6 +176,8 @@ structs! {
         pub reason: String,
         /// Why it is still there, in full.
         pub message: String,
+        /// Its UID, if it stays until someone purges it, and may be purged.
+        pub uid: Option<String>,
     }
 }
 
@@ -201,6 +203,14 @@ impl Counts {
             ObjectState::Available => &mut self.available,
             ObjectState::Compared => &mut self.compared,
         } += 1;
+    }
+
+    pub fn total(&self) -> usize {
+        let Self { pending, failed, progressing, degraded, untracked, available, compared } = *self;
+        [pending, failed, progressing, degraded, untracked, available, compared]
+            .iter()
+            .map(|count| *count as usize)
+            .sum()
     }
 
     /// Whether nothing is left to wait for and nothing has failed.

@@ -22,6 +22,7 @@ resource! {
         /// Manifests with options of their own, and options for the whole envelope.
         pub spec: Option<EnvelopeSpec>,
         /// How each key fares on the picked clusters.
+        #[schemars(transform = schema::unobserved)]
         pub status: Option<EnvelopeStatus>,
     }
 }

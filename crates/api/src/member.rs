@@ -137,6 +137,8 @@ structs! {
         pub heartbeat_period_seconds: u32,
         /// The cluster that this name is bound to. An agent on any other must do nothing.
         pub cluster_id: Option<String>,
+        /// The UIDs of leftovers that the agent is to delete. The hub removes each once it is no longer reported.
+        pub purge: Vec<String>,
     }
 
     #[schemars(transform = atomic)]

@@ -34,6 +34,7 @@ pub mod annotation {
     pub const WAVE: &str = "fleetpost.dev/wave";
     pub const HOLD: &str = "fleetpost.dev/hold";
     pub const PIN_REVISION: &str = "fleetpost.dev/pin-revision";
+    pub const RECHECK: &str = "fleetpost.dev/recheck";
     pub const SERVICE_ACCOUNT: &str = "fleetpost.dev/service-account";
     pub const CLUSTER_SELECTOR: &str = "fleetpost.dev/cluster-selector";
 }

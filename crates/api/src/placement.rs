@@ -15,6 +15,7 @@ resource! {
         /// What to place, where, and how.
         pub spec: PlacementSpec,
         /// How far the newest revision has come.
+        #[schemars(transform = crate::schema::unobserved)]
         pub status: Option<PlacementStatus>,
     }
 }
@@ -257,6 +258,12 @@ impl ResourceSelector {
 }
 
 impl Placement {
+    /// The value that the hub is asked to echo in `lastHandledRecheck`. A long one would bloat the status.
+    pub fn requested_recheck(&self) -> Option<&str> {
+        let value = self.metadata.annotations.as_ref()?.get(crate::names::annotation::RECHECK)?;
+        (value.len() <= 64).then_some(value)
+    }
+
     pub fn dependencies(&self) -> impl Iterator<Item = Name> {
         self.spec.depends_on.iter().map(|dependency| {
             let namespace = self.metadata.namespace.as_deref().filter(|_| dependency.scope != Some(Scope::Cluster));

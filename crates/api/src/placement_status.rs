@@ -42,6 +42,9 @@ structs! {
         pub failure: Option<Failure>,
         /// When a window next opens for a cluster that waits for one.
         pub next_window: Option<Time>,
+        /// The last value of the annotation fleetpost.dev/recheck that the hub has answered. This status then covers
+        /// every edit of a selected object or an override that was made before the annotation was set.
+        pub last_handled_recheck: Option<String>,
         /// Stands in for the long lists in a cached copy that has dropped them. It is never sent.
         #[serde(skip)]
         pub digest: String,

@@ -36,3 +36,8 @@ pub fn rule(rule: &'static str, message: &'static str) -> impl Fn(&mut Schema) {
         }
     }
 }
+
+/// For a status. Tools that follow kstatus would take a new object that has none for healthy.
+pub fn unobserved(schema: &mut Schema) {
+    schema.insert("default".into(), json!({"observedGeneration": -1}));
+}

@@ -103,6 +103,27 @@ pub fn cluster(member: &MemberCluster, report: Option<&MemberReportStatus>, stan
     }
 }
 
+/// The member as the hub last recorded it: as the scheduler sees it, and since when it has not been heard.
+pub fn recorded(member: &MemberCluster) -> (Cluster, Option<Timestamp>) {
+    let status = member.status.clone().unwrap_or_default();
+    let born = member.metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |born| born.0);
+    let heard = status.agent_status.first().and_then(|agent| agent.last_received_heartbeat.as_ref());
+    let since = heard.map_or(born, |heard| heard.0);
+    let standing = match [JOINED, HEALTHY].map(|type_| condition::is(&status.conditions, type_, true)) {
+        [true, true] => Standing::Heard,
+        [true, false] => Standing::Silent { since, cause: None },
+        [false, _] => Standing::Awaited,
+    };
+    let collected = condition::is(&status.conditions, NAMESPACES_COLLECTED, true);
+    let report = MemberReportStatus {
+        properties: status.properties,
+        resource_usage: status.resource_usage,
+        namespaces: collected.then(|| status.namespaces.into_keys().collect()),
+        ..MemberReportStatus::default()
+    };
+    (cluster(member, Some(&report), &standing), (standing != Standing::Heard).then_some(since))
+}
+
 pub fn status(
     member: &MemberCluster,
     standing: &Standing,
@@ -220,6 +241,20 @@ mod tests {
             let evidence = Evidence { report: Some(&report), bound_to, namesake, last_heard: heard.map(at) };
             let standing = standing(&member(), evidence, at(100));
             assert!(format!("{standing:?}").starts_with(expected), "{standing:?} is not {expected}");
+        }
+    }
+
+    #[test]
+    fn the_status_records_all_that_the_scheduler_sees() {
+        let report =
+            serde_json::json!({"clusterId": "a", "namespaces": ["shop"], "properties": {"zone": {"value": "1"}}});
+        let (mut member, report) = (member(), serde_json::from_value(report).unwrap());
+        for (standing, silent) in
+            [(Standing::Heard, None), (Standing::Silent { since: at(9), cause: None }, Some(at(9)))]
+        {
+            let evidence = Evidence { report: Some(&report), bound_to: None, namesake: None, last_heard: Some(at(9)) };
+            member.status = Some(status(&member, &standing, evidence, at(50)));
+            assert_eq!(recorded(&member), (cluster(&member, Some(&report), &standing), silent));
         }
     }
 

@@ -65,6 +65,7 @@ pub struct Objects(Mutex<HashMap<Arc<ServedKind>, Weak<KindWatch>>>);
 
 /// The watch on one kind. It runs for as long as some placement holds it.
 pub struct KindWatch {
+    pub kind: Arc<ServedKind>,
     pub cache: Arc<Cache<Metadata>>,
     task: AbortHandle,
     started: Instant,
@@ -96,7 +97,8 @@ impl Objects {
             };
             followed.follow(api, config, |change| publish(change.metadata).unwrap_or_default()).await;
         });
-        let watch = Arc::new(KindWatch { cache, task: task.abort_handle(), started: Instant::now() });
+        let watch =
+            Arc::new(KindWatch { kind: kind.clone(), cache, task: task.abort_handle(), started: Instant::now() });
         watches.retain(|_, watch| watch.strong_count() > 0);
         watches.insert(kind.clone(), Arc::downgrade(&watch));
         watch

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::reference::Name;
 use futures::StreamExt;
+use kube::api::ObjectList;
 use kube::{Api, Resource};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
@@ -92,6 +93,26 @@ impl<K: Resource> Cache<K> {
 
     pub fn undecodable(&self) -> Vec<Undecodable> {
         self.state.read().undecodable.values().cloned().collect()
+    }
+
+    /// Whether the cache is at least as new as a listing of `namespace`, or of the one `name` in it.
+    pub fn has_seen<L: Resource + Clone>(
+        &self,
+        listing: &ObjectList<L>,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> bool {
+        let cached = self.group(namespace.unwrap_or_default());
+        let undecodable = self.undecodable();
+        let mut held: BTreeMap<_, _> = (cached.iter().map(|object| object.meta()))
+            .chain(undecodable.iter().map(|bad| &bad.metadata).filter(|bad| bad.namespace.as_deref() == namespace))
+            .filter(|held| name.is_none() || held.name.as_deref() == name)
+            .map(|held| (&held.name, version(held)))
+            .collect();
+        let listed_at = listing.metadata.resource_version.as_deref().and_then(|at| at.parse().ok()).unwrap_or(u64::MAX);
+        // Whatever else is held must have been created since.
+        listing.iter().map(L::meta).all(|live| held.remove(&live.name).is_some_and(|held| held >= version(live)))
+            && held.into_values().all(|held| held > listed_at)
     }
 
     /// Until this is true, an absent object means nothing.
@@ -287,6 +308,25 @@ mod tests {
         show(&cache, object("a", 6), false, false);
         cache.record(object("a", 5));
         assert_eq!(held(&cache), None);
+    }
+
+    #[test]
+    fn a_cache_is_behind_on_any_edit_creation_or_deletion_that_a_listing_shows() {
+        let cache = Cache::default();
+        show(&cache, object("a", 5), true, false);
+        let cases = [
+            (6, vec![object("a", 5)], true),
+            (4, vec![object("a", 4)], true),
+            (4, vec![], true),
+            (6, vec![object("a", 6)], false),
+            (6, vec![object("a", 5), object("b", 6)], false),
+            (6, vec![], false),
+        ];
+        for (at, items, seen) in cases {
+            let listing = serde_json::json!({"metadata": {"resourceVersion": at.to_string()}, "items": items});
+            let parsed: ObjectList<ConfigMap> = serde_json::from_value(listing.clone()).unwrap();
+            assert_eq!(cache.has_seen(&parsed, None, None), seen, "{listing}");
+        }
     }
 
     #[test]

@@ -52,6 +52,11 @@ pub enum Event<K> {
     },
 }
 
+/// The field selector for the objects of one name.
+pub fn named(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
+}
+
 /// Watches for as long as the stream is polled. Of `config`, only the selectors and the page size count.
 ///
 /// Any doubt leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that

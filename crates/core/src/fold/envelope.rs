@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use fleetpost_api::condition::Conditions;
-use fleetpost_api::delivery::{Counts, ObjectState};
 use fleetpost_api::envelope::{Envelope, EnvelopeStatus, KeyStatus, Problem};
 use fleetpost_api::reference::{Name, ResourceId};
 use jiff::Timestamp;
 
-use super::{Phase, Verdict, cluster};
+use super::outcome::{self, Fate, Outcome, Outcomes};
+use super::{Phase, Verdict};
+use crate::rollout::Seat;
 use crate::rollout::limits::Limits;
-use crate::rollout::progress::{self, Progress};
-use crate::rollout::{Holding, Seat, Wait};
 use crate::{digest, text};
 
 const MOST_BYTES: usize = 32 << 10;
@@ -29,103 +28,15 @@ pub struct Carrier {
     pub obstacle: Option<Verdict>,
 }
 
-/// How one key fares on one cluster, from worst to best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fate {
-    Refused,
-    Unhealthy,
-    Unshipped,
-    Applying,
-    Starting,
-    Silent,
-    Untracked,
-    Compared,
-    Available,
-    LeftOut,
-}
-
-#[derive(Clone, Debug)]
-struct Outcome<'a> {
-    fate: Fate,
-    reason: &'a str,
-    message: String,
-    /// The placement tolerates this cluster.
-    excused: bool,
-}
-
-/// One cluster's outcomes: for the keys that stand out, and for all the others.
-struct ClusterOutcomes<'a> {
-    keys: BTreeMap<&'a str, Outcome<'a>>,
-    others: Outcome<'a>,
-}
-
-fn outcomes<'a>(seat: &'a Seat, envelope: &Name, content: &str, excused: bool) -> ClusterOutcomes<'a> {
-    let outcome = |fate, reason, message: String| Outcome { fate, reason, message, excused };
-    let all = |fate, reason, message| ClusterOutcomes { keys: BTreeMap::new(), others: outcome(fate, reason, message) };
-    let parts = || {
-        seat.present()
-            .into_iter()
-            .flat_map(|delivery| &delivery.spec.parts)
-            .filter(|part| part.envelope.as_ref() == Some(envelope))
-    };
-    if seat.is_silent() {
-        return all(Fate::Silent, "ClusterSilent", cluster::explain(seat));
-    }
-    if matches!(seat.wait, Some(Wait::Override(_))) {
-        return all(Fate::Refused, "OverriddenFailed", cluster::explain(seat));
-    }
-    if !parts().any(|part| part.source_digest() == content) {
-        let wait =
-            seat.wait.as_ref().map_or_else(|| "this generation is yet to be shipped".to_owned(), Wait::to_string);
-        return all(Fate::Unshipped, "RolloutNotStartedYet", wait);
-    }
-    let Some(status) = cluster::answer(seat) else {
-        return all(Fate::Applying, "ApplyPending", cluster::explain(seat));
-    };
-    if let Some(error) = &status.error {
-        return all(Fate::Refused, "SyncWorkFailed", error.clone());
-    }
-
-    let overdue =
-        seat.holding == Holding::Target(Progress::Failed) && status.counts.failed + status.counts.degraded == 0;
-    let (mut keys, mut listed) = (BTreeMap::new(), Counts::default());
-    for object in &status.objects {
-        listed.add(object.state);
-        let Some(source) = object
-            .source
-            .as_ref()
-            .filter(|source| source.name == envelope.name && source.namespace == envelope.namespace)
-        else {
-            continue;
-        };
-        let fate = match object.state {
-            ObjectState::Failed => Fate::Refused,
-            ObjectState::Degraded => Fate::Unhealthy,
-            ObjectState::Pending => Fate::Applying,
-            ObjectState::Progressing if overdue => Fate::Unhealthy,
-            ObjectState::Progressing => Fate::Starting,
-            ObjectState::Untracked => Fate::Untracked,
-            ObjectState::Compared => Fate::Compared,
-            ObjectState::Available => Fate::Available,
-        };
-        let reason = if fate == Fate::Compared { "DiffFound" } else { progress::reason(object) };
-        keys.insert(source.key.as_str(), outcome(fate, reason, object.message.clone().unwrap_or_default()));
-    }
-    keys.extend(
-        parts().flat_map(|part| &part.left_out).map(|key| (key.as_str(), outcome(Fate::LeftOut, "", String::new()))),
-    );
-    // A key that is not listed is sound only if the list has room for every object that is not.
-    (listed.available, listed.compared) = (status.counts.available, status.counts.compared);
-    let others = match listed == status.counts {
-        true if status.counts.compared > 0 => outcome(Fate::Compared, "", String::new()),
-        true => outcome(Fate::Available, "", String::new()),
-        false => outcome(
-            Fate::Applying,
-            "NotReported",
-            "the cluster has more troubled objects than its status can list".to_owned(),
-        ),
-    };
-    ClusterOutcomes { keys, others }
+fn outcomes<'a>(seat: &'a Seat, envelope: &Name, content: &str) -> Outcomes<'a, &'a str> {
+    let parts = seat.present().into_iter().flat_map(|delivery| &delivery.spec.parts);
+    let parts = parts.filter(|part| part.envelope.as_ref() == Some(envelope));
+    let mut outcomes = outcome::of(seat, parts.clone().any(|part| part.source_digest() == content), |object| {
+        let source = object.source.as_ref()?;
+        (source.name == envelope.name && source.namespace == envelope.namespace).then_some(source.key.as_str())
+    });
+    outcomes.leave_out(parts.flat_map(|part| &part.left_out).map(String::as_str));
+    outcomes
 }
 
 /// `content` is the digest of the envelope's part as it is now, if that is known yet.
@@ -134,14 +45,15 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
     // A placement that only compares says nothing about availability, unless it is the only kind there is.
     let applies = carriers.iter().any(|carrier| !carrier.report_diff);
     let carriers: Vec<_> = carriers.iter().filter(|carrier| carrier.report_diff != applies).collect();
-    let mut clusters: BTreeMap<&str, Vec<ClusterOutcomes<'_>>> = BTreeMap::new();
+    // With each placement's outcomes goes whether it tolerates the cluster.
+    let mut clusters: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for Carrier { seats, limits, .. } in carriers.iter().map(|carrier| **carrier) {
         let excuse_silent = seats.iter().filter(|seat| seat.is_silent()).count() <= limits.tolerated_silent;
         let excuse_failed = seats.iter().filter(|seat| seat.has_failed()).count() <= limits.tolerated_failed;
         for seat in seats {
             let excused = seat.is_silent() && excuse_silent || seat.has_failed() && excuse_failed;
-            let outcomes = outcomes(seat, &name, content.unwrap_or_default(), excused);
-            clusters.entry(seat.name()).or_default().push(outcomes);
+            let outcomes = outcomes(seat, &name, content.unwrap_or_default());
+            clusters.entry(seat.name()).or_default().push((outcomes, excused));
         }
     }
 
@@ -150,13 +62,15 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
         clusters: clusters.len() as u32,
         ..Default::default()
     };
-    let mut worst: Option<(&str, &str, &Outcome<'_>)> = None;
+    let mut worst: Option<(&str, &str, bool, &Outcome<'_>)> = None;
     for entry in envelope.entries() {
         let mut key = KeyStatus { resource: Some(resource(entry.manifest, &name)), ..KeyStatus::default() };
         let mut problems = Vec::new();
         for (cluster, placements) in &clusters {
-            let each = placements.iter().map(|outcomes| outcomes.keys.get(entry.key).unwrap_or(&outcomes.others));
-            let Some(outcome) = each.min_by_key(|outcome| outcome.fate).filter(|outcome| outcome.fate != Fate::LeftOut)
+            let each =
+                placements.iter().map(|(all, excused)| (all.listed.get(entry.key).unwrap_or(&all.others), *excused));
+            let Some((outcome, excused)) =
+                each.min_by_key(|(outcome, _)| outcome.fate).filter(|(outcome, _)| outcome.fate != Fate::LeftOut)
             else {
                 continue;
             };
@@ -172,9 +86,9 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
                 problems.push((outcome, cluster));
             }
             if outcome.fate != Fate::Available
-                && worst.is_none_or(|(.., worst)| (outcome.excused, outcome.fate) < (worst.excused, worst.fate))
+                && worst.is_none_or(|(.., was_excused, worst)| (excused, outcome.fate) < (was_excused, worst.fate))
             {
-                worst = Some((entry.key, cluster, outcome));
+                worst = Some((entry.key, cluster, excused, outcome));
             }
         }
         problems.sort_by_key(|(outcome, _)| outcome.fate);
@@ -197,17 +111,17 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
         Some(phase.because(reason, format!("Placement {}: {message}", carrier.placement)))
     });
     let served = status.manifests.values().all(|key| key.available > 0 || key.clusters == 0);
-    let verdict = match worst.filter(|(.., outcome)| !outcome.excused || !served) {
+    let verdict = match worst.filter(|(.., excused, _)| !excused || !served) {
         _ if carriers.is_empty() => Phase::Reconciling.because("NotPlaced", "No placement selects this envelope"),
         _ if clusters.is_empty() => obstacle.unwrap_or_else(|| {
             Phase::Reconciling.because("NoClusterPicked", format!("No cluster is picked by {}", placements()))
         }),
-        Some((key, cluster, outcome)) => {
+        Some((key, cluster, _, outcome)) => {
             obstacle.filter(|_| outcome.fate == Fate::Unshipped).unwrap_or_else(|| not_ready(key, cluster, outcome))
         }
         None => {
             let tolerated =
-                worst.map(|(_, cluster, _)| format!(", but for tolerated ones such as {cluster}")).unwrap_or_default();
+                worst.map(|(_, cluster, ..)| format!(", but for tolerated ones such as {cluster}")).unwrap_or_default();
             Phase::Ready.because(
                 "Available",
                 format!("Every key is available on {}{tolerated}", text::count(clusters.len(), "cluster")),
@@ -224,7 +138,7 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
     fit(status)
 }
 
-fn not_ready(key: &str, cluster: &str, Outcome { fate, reason, message, .. }: &Outcome<'_>) -> Verdict {
+fn not_ready(key: &str, cluster: &str, Outcome { fate, reason, message }: &Outcome<'_>) -> Verdict {
     let about_key = format!("Key {key:?} on {cluster}: {message}");
     match fate {
         Fate::Refused | Fate::Unhealthy => Phase::Stalled.because(reason, about_key),

@@ -2,21 +2,23 @@
 
 pub mod cluster;
 pub mod envelope;
+pub mod outcome;
 pub mod overrides;
 pub mod placement;
 pub mod summary;
 
-use fleetpost_api::condition::{Conditions, READY, RECONCILING, STALLED, Truth};
+use fleetpost_api::Condition;
+use fleetpost_api::condition::{self, Conditions, READY, RECONCILING, STALLED, Truth};
 
 /// Whether something is Ready, and if not, whether waiting will help.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Verdict {
     pub phase: Phase,
     pub reason: String,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Phase {
     Ready,
     Reconciling,
@@ -25,6 +27,16 @@ pub enum Phase {
 }
 
 impl Phase {
+    /// The phase that [`Verdict::write`] wrote.
+    pub fn of(conditions: &[Condition]) -> Self {
+        match condition::find(conditions, READY).map(|ready| ready.status.as_str()) {
+            Some("True") => Self::Ready,
+            Some("Unknown") => Self::Unknown,
+            _ if condition::is(conditions, STALLED, true) => Self::Stalled,
+            _ => Self::Reconciling,
+        }
+    }
+
     pub fn because(self, reason: &str, message: impl Into<String>) -> Verdict {
         Verdict { phase: self, reason: reason.to_owned(), message: crate::text::clip(&message.into(), 2048) }
     }

@@ -74,6 +74,7 @@ pub fn status(
         rejected_clusters: schedule.rejections.clone(),
         failure: situation.failure.cloned(),
         next_window: situation.seats.iter().filter_map(opening).min().map(whole_seconds),
+        last_handled_recheck: None,
         digest: String::new(),
     }
 }

@@ -16,6 +16,9 @@ use crate::schedule::Schedule;
 use crate::select::Hold;
 use crate::text;
 
+/// The reason once every cluster is done with a pinned revision that is not the current content.
+pub const PINNED: &str = "Pinned";
+
 /// Everything that a placement's status is folded from.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -184,7 +187,7 @@ impl<'a> Situation<'a> {
                 Phase::Stalled.because("FailedEverywhere", "The revision has failed on every cluster")
             }
             () if !self.is_current && self.course.driver == Driver::Pin => Phase::Stalled
-                .because("Pinned", "The annotation fleetpost.dev/pin-revision holds an earlier revision in place"),
+                .because(PINNED, "The annotation fleetpost.dev/pin-revision holds an earlier revision in place"),
             () if !self.is_current => {
                 Phase::Reconciling.because("AwaitingRun", "The hub's content differs from what was last rolled out")
             }

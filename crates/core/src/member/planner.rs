@@ -13,6 +13,7 @@ mod kinds;
 mod object;
 mod order;
 mod prune;
+mod purge;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -77,6 +78,8 @@ pub struct Planner {
     /// With the name of the Delivery that placed each.
     leftovers: BTreeMap<Id, (String, Leftover)>,
     leftovers_changed: bool,
+    /// The UIDs of the leftovers that are to be deleted, and when we heard of each.
+    purges: HashMap<String, Timestamp>,
     /// The UIDs that we deleted last.
     deleted: VecDeque<String>,
 

@@ -10,6 +10,7 @@ use crate::text;
 /// A refused apply is often cured by the next try, such as when a webhook is still starting.
 const FAILURE_MUST_LAST: SignedDuration = SignedDuration::from_secs(5);
 
+pub const NOT_AVAILABLE_YET: &str = "ManifestNotAvailableYet";
 pub const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +103,7 @@ pub fn reason(object: &ObjectStatus) -> &str {
         ObjectState::Failed => "ManifestApplyFailed",
         ObjectState::Pending => "ApplyPending",
         ObjectState::Untracked => "HealthUnknown",
-        _ => "ManifestNotAvailableYet",
+        _ => NOT_AVAILABLE_YET,
     })
 }
 

@@ -16,7 +16,7 @@ use super::run_plan::{self, PROGRESSING, SUCCEEDED};
 use super::{Holding, Seat, Step, Wait};
 use crate::text;
 
-const APPROVED: &str = "ApprovalRequestApproved";
+pub const APPROVED: &str = "ApprovalRequestApproved";
 /// Beyond this, clusters that are done carry no conditions, so that the status fits.
 const MOST_CLUSTERS_IN_DETAIL: u32 = 500;
 

@@ -1,6 +1,6 @@
 //! From a placement and its Deliveries to the clusters that it picks now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fleetpost_api::delivery::{Delivery, Departure};
@@ -39,6 +39,58 @@ pub fn seat(cluster: Arc<Cluster>, silent_since: Option<Timestamp>, delivery: Op
     seat
 }
 
+/// A request to the scheduler, but for the clusters that are barred.
+struct Standing<'a> {
+    placement: &'a Placement,
+    limit: Option<&'a LabelSelector>,
+    clusters: &'a [Arc<Cluster>],
+    held: BTreeMap<String, Held>,
+    holding: BTreeSet<String>,
+}
+
+impl<'a> Standing<'a> {
+    fn new(
+        placement: &'a Placement,
+        limit: Option<&'a LabelSelector>,
+        clusters: &'a [Arc<Cluster>],
+        seats: &[Seat],
+    ) -> Self {
+        let named = |seat: &Seat| seat.name().to_owned();
+        let held = (seats.iter())
+            .filter_map(|seat| {
+                Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() }))
+            })
+            .collect();
+        let holding = seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
+        Self { placement, limit, clusters, held, holding }
+    }
+
+    fn request(&'a self, barred: &'a BTreeMap<String, String>) -> Request<'a> {
+        let Self { placement, limit, clusters, held, holding } = self;
+        let (policy, namespace) = (&placement.spec.policy, placement.metadata.namespace.as_deref());
+        Request { policy, namespace, limit: *limit, clusters, held, holding, barred }
+    }
+}
+
+fn evicted(seats: &[Seat]) -> BTreeMap<String, String> {
+    let evicted = seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted));
+    evicted.map(|seat| (seat.name().to_owned(), "it is being evicted".to_owned())).collect()
+}
+
+/// Why each of `names` is picked, or why not.
+pub fn explain(
+    placement: &Placement,
+    limit: Option<&LabelSelector>,
+    clusters: &[Arc<Cluster>],
+    seats: &[Seat],
+    names: &[&str],
+) -> BTreeMap<String, String> {
+    let (barred, standing) = (evicted(seats), Standing::new(placement, limit, clusters, seats));
+    let request = standing.request(&barred);
+    let explain = schedule::explain(&request);
+    names.iter().map(|name| ((*name).to_owned(), explain(name))).collect()
+}
+
 /// Schedules a placement that has `seats`. Also returns those of the `overdue` clusters that it fails over from.
 pub fn pick(
     placement: &Placement,
@@ -47,17 +99,8 @@ pub fn pick(
     seats: &[Seat],
     overdue: Vec<String>,
 ) -> (Schedule, Vec<String>) {
-    let named = |seat: &Seat| seat.name().to_owned();
-    let held = (seats.iter())
-        .filter_map(|seat| Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() })))
-        .collect();
-    let holding = seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
-    let evicted = seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted));
-    let mut barred: BTreeMap<_, _> = evicted.map(|seat| (named(seat), "it is being evicted".to_owned())).collect();
-    let (policy, namespace) = (&placement.spec.policy, placement.metadata.namespace.as_deref());
-    let schedule = |barred: &BTreeMap<String, String>| {
-        schedule::schedule(&Request { policy, namespace, limit, clusters, held: &held, holding: &holding, barred })
-    };
+    let (mut barred, standing) = (evicted(seats), Standing::new(placement, limit, clusters, seats));
+    let schedule = |barred: &BTreeMap<String, String>| schedule::schedule(&standing.request(barred));
     let (mut result, mut failed_over) = (schedule(&barred), Vec::new());
     for name in overdue {
         barred.insert(name.clone(), "it is silent, and has been replaced".to_owned());

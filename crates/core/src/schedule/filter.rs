@@ -115,7 +115,7 @@ pub fn satisfies(value: Quantity, operator: PropertyOperator, bound: Quantity) -
 }
 
 /// There is only one effect, so effects always match.
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let key = toleration.key.as_deref().unwrap_or_default();
     match toleration.operator {
         TolerationOperator::Exists => key.is_empty() || key == taint.key,

@@ -19,6 +19,7 @@ use fleetpost_api::placement_status::Rejection;
 use fleetpost_api::policy::{PlacementType, Policy};
 
 pub(crate) use self::filter::satisfies;
+pub use self::filter::tolerates;
 use self::filter::{Filter, Obstacle};
 use self::score::Scorer;
 use self::spread::Spread;
@@ -101,14 +102,18 @@ pub fn schedule(request: &Request) -> Schedule {
     Schedule { picks, target, fulfilled, message, rejections }
 }
 
-/// Why `cluster` is picked, or why not.
-pub fn explain(request: &Request, cluster: &str) -> String {
+/// Says why any cluster is picked, or why not.
+pub fn explain<'a>(request: &'a Request) -> impl Fn(&str) -> String + 'a {
     let scheduler = Scheduler::new(request);
     let picks = scheduler.pick();
+    move |cluster| explanation(&scheduler, &picks, cluster)
+}
+
+fn explanation(scheduler: &Scheduler, picks: &BTreeMap<String, Pick>, cluster: &str) -> String {
     let Some((pick, found)) = picks.get(cluster).zip(scheduler.find(cluster)) else {
-        return format!("not picked: {}", scheduler.rejection(cluster, &picks));
+        return format!("not picked: {}", scheduler.rejection(cluster, picks));
     };
-    let why = match request.policy.placement_type {
+    let why = match scheduler.request.policy.placement_type {
         PlacementType::PickAll => "it passed every filter".to_owned(),
         PlacementType::PickFixed => "it is in clusterNames".to_owned(),
         PlacementType::PickN => format!(

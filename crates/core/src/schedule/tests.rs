@@ -121,8 +121,8 @@ fn says_why_a_cluster_is_or_is_not_picked() {
     assert_eq!(reasons, expected);
     assert_eq!((result.fulfilled, result.message), (false, format!("picked 1 of 2 clusters; not a: {}", expected[0])));
     world.edit('g').properties.clear();
-    assert!(world.ask(&policy, |request| explain(request, "g")).contains("stays picked although it does not report"));
-    assert_eq!(world.ask(&policy, |request| explain(request, "z")), "not picked: it is not a member of the fleet");
+    assert!(world.ask(&policy, |request| explain(request)("g")).contains("stays picked although it does not report"));
+    assert_eq!(world.ask(&policy, |request| explain(request)("z")), "not picked: it is not a member of the fleet");
 }
 
 #[test]

@@ -224,6 +224,9 @@ async fn settle_report(hub: &Hub, member: &MemberCluster) -> anyhow::Result<()> 
         .map_or_else(|| MemberReport::new(Some(&member_namespace(&name)), AGENT_OBJECT), Arc::unwrap_or_clone);
     let mut spec =
         MemberReportSpec { heartbeat_period_seconds: member.spec.heartbeat_period_seconds, ..report.spec.clone() };
+    // An order must not outlast its leftover, which may be wanted again and left over once more.
+    let leftovers = report.status.as_ref().map_or(&[][..], |status| &status.leftovers);
+    spec.purge.retain(|uid| leftovers.iter().any(|leftover| leftover.uid.as_ref() == Some(uid)));
     let mut _binding = None;
     if let Some(reported) = report.status.take().filter(|_| spec.cluster_id.is_none()) {
         _binding = Some(hub.members.binding.lock().await);

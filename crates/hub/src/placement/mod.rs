@@ -214,6 +214,7 @@ impl Pass<'_> {
         self.check()?;
         self.load_history().await?;
         self.select().await?;
+        self.recheck().await?;
         self.declare_objects();
         if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
             self.cut_when_due().await?;

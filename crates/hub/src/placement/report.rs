@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fleetpost_api::condition::{self, Conditions, READY, STALLED};
+use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::placement_status::PlacementStatus;
 use fleetpost_api::staged::Run;
 use fleetpost_core::digest;
@@ -19,12 +19,7 @@ use crate::coalesce;
 const HOLD_DELAY: Duration = Duration::from_millis(750);
 
 fn phase_of(status: &PlacementStatus) -> Phase {
-    match condition::find(&status.conditions, READY).map(|ready| ready.status.as_str()) {
-        Some("True") => Phase::Ready,
-        Some("Unknown") => Phase::Unknown,
-        _ if condition::is(&status.conditions, STALLED, true) => Phase::Stalled,
-        _ => Phase::Reconciling,
-    }
+    Phase::of(&status.conditions)
 }
 
 impl Pass<'_> {
@@ -62,12 +57,13 @@ impl Pass<'_> {
             return Ok(());
         }
         let mirrored_into = self.mirror_namespaces();
-        let status = fold::placement::status(
+        let mut status = fold::placement::status(
             situation,
             &content.selected,
             mirrored_into.as_ref().map(|namespaces| !namespaces.is_empty()),
             self.now,
         );
+        status.last_handled_recheck = self.answered_recheck();
         let digest = digest::short(&status);
         let before = self.placement.status.as_ref().map(|status| (phase_of(status), status.digest == digest));
         if before.is_none_or(|(_, unchanged)| !unchanged) {
@@ -98,7 +94,9 @@ impl Pass<'_> {
             .filter(|status| status.observed_generation == self.placement.metadata.generation);
         let revision = course.revision.map(|revision| revision.to_string());
         let just_held = self.memo.selection.held_since.is_some_and(|since| self.now < since + HOLD_DELAY);
+        let told = self.placement.status.as_ref().and_then(|status| status.last_handled_recheck.clone());
         match (old.map(phase_of), verdict.phase) {
+            (_, phase) if told != self.answered_recheck() && !(phase == Phase::Stalled && just_held) => Duration::ZERO,
             (Some(Phase::Ready), Phase::Ready) if old.is_some_and(|old| old.observed_resource_index != revision) => {
                 Duration::ZERO
             }

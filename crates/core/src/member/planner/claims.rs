@@ -188,9 +188,9 @@ impl Planner {
         }
     }
 
-    /// Has every released object looked at again.
+    /// Has every released or leftover object looked at again.
     pub(super) fn stir(&mut self) {
-        self.dirty.extend(self.released.iter().cloned());
+        self.dirty.extend(self.released.iter().chain(self.leftovers.keys()).cloned());
     }
 }
 

@@ -1,4 +1,4 @@
-//! The only way to a deletion of what is no longer wanted, and every reason to keep it instead.
+//! The deletion of what is no longer wanted, and every reason to keep it instead.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -37,7 +37,7 @@ pub struct Confirmation {
 }
 
 /// Breaks with what to report meanwhile, if anything.
-type Flow<T = ()> = ControlFlow<Option<Note>, T>;
+pub(super) type Flow<T = ()> = ControlFlow<Option<Note>, T>;
 
 fn note(reason: &str, message: impl Into<String>) -> Note {
     Note { reason: reason.to_owned(), message: message.into() }
@@ -81,7 +81,10 @@ impl Planner {
     pub(super) fn retire(&mut self, id: &Id, object: &mut Object, terms: &Terms, reprieve: Option<Name>) {
         let obstacle = self.try_delete(id, object, terms, reprieve).break_value().flatten();
         let kept = self.inventory.get(id).and_then(|record| record.kept.clone());
-        self.note(id, kept.or(obstacle));
+        match kept {
+            Some(_) => self.offer_for_purge(id, object, kept),
+            None => self.note(id, obstacle),
+        }
     }
 
     /// Reports an object that no order speaks of, for as long as it is there.
@@ -99,7 +102,7 @@ impl Planner {
                 ),
             })
         });
-        self.note(id, cause);
+        self.offer_for_purge(id, object, cause);
     }
 
     fn try_delete(&mut self, id: &Id, object: &mut Object, terms: &Terms, reprieve: Option<Name>) -> Flow {
@@ -127,7 +130,7 @@ impl Planner {
         let Some(release) = object.release.filter(|_| kept.is_none()) else { return Break(None) };
 
         self.await_others(object, release, &contents)?;
-        self.await_hub(object, release)?;
+        self.await_hub(object, release.due)?;
         let is_container = id.is_namespace() || id.is_definition();
         let is_vacant = object.memory.vacant_at.is_some_and(|at| self.now < at + FRESH_FOR);
         let action = match is_container && !is_vacant && record.prune != Some(Prune::Enabled) {
@@ -245,14 +248,14 @@ impl Planner {
         Break(is_overdue.then(|| note(WAITING, "objects that may need it have to go first")))
     }
 
-    /// Continues only if the hub has said, since the grace period ended, that we have all its orders.
-    fn await_hub(&mut self, object: &mut Object, release: Release) -> Flow {
+    /// Continues only if the hub has said, since the deletion fell `due`, that we have all its orders.
+    pub(super) fn await_hub(&mut self, object: &mut Object, due: Timestamp) -> Flow {
         if let Some(name) = self.unreadable_delivery() {
             return Break(Some(note(BLOCKED, format!("the Delivery {name} is unreadable, and may want it"))));
         }
         let Confirmation { asked_at, confirmed_at, retry_at } = self.confirmation;
         if self.is_listed && self.loading.is_empty() {
-            if confirmed_at.is_some_and(|at| at >= release.due && self.now < at + FRESH_FOR) {
+            if confirmed_at.is_some_and(|at| at >= due && self.now < at + FRESH_FOR) {
                 return Continue(());
             }
             let may_retry_at =
@@ -266,7 +269,7 @@ impl Planner {
     }
 
     /// The watch shows the end of it, unless the object has lost its label: so it is also read now and then.
-    fn await_finalizers(&mut self, id: &Id, object: &mut Object, cause: &str) -> Option<Note> {
+    pub(super) fn await_finalizers(&mut self, id: &Id, object: &mut Object, cause: &str) -> Option<Note> {
         let (since, read_at) = *object.memory.terminating.get_or_insert((self.now, self.now));
         let pause = read_at.duration_since(since).clamp(OVERDUE_AFTER, SECOND * 60);
         if object.is_due(read_at + pause, self.now) && self.request(id, object, None, Action::Read) {
@@ -277,7 +280,7 @@ impl Planner {
         object.is_due(since + patience, self.now).then(|| note(BLOCKED, cause))
     }
 
-    fn refusal_note(&self, object: &Object) -> Option<Note> {
+    pub(super) fn refusal_note(&self, object: &Object) -> Option<Note> {
         let setback = object.memory.setback.as_ref().filter(|setback| setback.is_firm(self.now))?;
         let remedy = format!("to leave it in place, annotate it with {}: disabled", annotation::PRUNE);
         Some(note(BLOCKED, format!("{}; {remedy}", setback.refusal.message)))
@@ -285,11 +288,15 @@ impl Planner {
 
     /// Sets or clears what the hub is told about an object that is left over.
     pub(super) fn note(&mut self, id: &Id, note: Option<Note>) {
+        self.note_with_uid(id, note, None);
+    }
+
+    pub(super) fn note_with_uid(&mut self, id: &Id, note: Option<Note>, uid: Option<String>) {
         let new = note.and_then(|Note { reason, message }| {
             let record = self.inventory.get(id)?;
             let lineage = self.inventory.lineage(record.claims.first()?.lineage).cloned().unwrap_or_default();
             let resource = id.in_version(&record.version);
-            Some((lineage.delivery, Leftover { placement: lineage.placement, resource, reason, message }))
+            Some((lineage.delivery, Leftover { placement: lineage.placement, resource, reason, message, uid }))
         });
         if self.leftovers.get(id) == new.as_ref() {
             return;
@@ -302,7 +309,7 @@ impl Planner {
 }
 
 /// A test for what lies within a Namespace or a CRD; nothing for any other kind.
-fn containment(id: &Identity, live: &Live) -> Option<impl Fn(&Identity) -> bool + use<>> {
+pub(super) fn containment(id: &Identity, live: &Live) -> Option<impl Fn(&Identity) -> bool + use<>> {
     let namespace = id.is_namespace().then(|| id.name.clone());
     let spec = id.is_definition().then(|| live.object()["spec"].take());
     let kind = spec.map(|mut spec| (spec["group"].take(), spec["names"]["kind"].take()));

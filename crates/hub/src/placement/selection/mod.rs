@@ -2,6 +2,7 @@
 
 mod assemble;
 mod find;
+mod recheck;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub struct Memo {
     sources: Sources,
     /// What was selected when the last revision was cut.
     last_cut: Option<Vec<ResourceId>>,
+    recheck: recheck::Memo,
 }
 
 /// What a selection was read from.
