@@ -22,6 +22,8 @@ demo-stop: ## Stop the demo's clusters
 
 test: ## Run the unit and end-to-end tests; ARGS=name picks some
 	$(CARGO) test --workspace --locked --no-fail-fast -- $(ARGS)
+	@{ command -v chromium || command -v chromium-browser; } >/dev/null || echo "SKIPPED the browser test: chromium is not on PATH"
+	@{ command -v lua5.1 || command -v luajit; } >/dev/null || echo "SKIPPED the GitOps test: lua5.1 is not on PATH"
 
 SEEDS ?= 1 2 3 4
 FAULTS ?= 50

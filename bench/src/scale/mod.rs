@@ -1,5 +1,6 @@
 //! `make bench-scale`: the workload of KubeFleet's scalability report, on a real hub with simulated members.
 
+mod console;
 mod observer;
 mod simulated;
 mod workload;
@@ -62,6 +63,8 @@ enum Scenario {
     Overrides,
     /// A restart of the hub
     Restart,
+    /// `status`, `explain` and the page, with a full envelope on every member
+    Console,
 }
 
 pub async fn run(arguments: &Arguments) -> Result<()> {
@@ -95,6 +98,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
                     None,
                 );
             }
+            Scenario::Console => console::run(&world, members).await?,
             Scenario::Restart => restart(&world, members).await?,
         }
     }

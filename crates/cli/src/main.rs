@@ -4,11 +4,14 @@ mod agent;
 #[allow(dead_code)]
 mod connection;
 mod crds;
+mod fleet;
 mod hub;
+mod operate;
 #[allow(dead_code)]
 mod output;
 mod sandbox;
 mod service;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -25,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Run the controllers and the admission webhook against a hub cluster
     Hub(hub::Args),
     /// Run the agent that applies placements on one member cluster
@@ -34,14 +39,18 @@ enum Command {
     /// Run a hub and its members on this machine, on real control planes
     #[command(subcommand)]
     Sandbox(sandbox::Command),
+    /// Print the version
+    Version,
 }
 
 fn run(command: Command) -> anyhow::Result<Exit> {
     let done = |()| Exit::Success;
     match command {
+        Command::Operate(command) => operate::run(command),
         Command::Hub(args) => hub::run(args).map(done),
         Command::Agent(args) => agent::run(args).map(done),
         Command::Crds(args) => crds::run(&args).map(done),
+        Command::Version => output::print(&<Cli as clap::CommandFactory>::command().render_version()).map(done),
         Command::Sandbox(command) => sandbox::run(command).map(done),
     }
 }

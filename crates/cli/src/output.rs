@@ -70,7 +70,11 @@ pub struct Output {
 impl Output {
     /// Prints `data` as JSON or YAML if either was asked for, and else what `text` makes; it is told whether to be wide.
     pub fn print(self, data: &impl Serialize, text: impl FnOnce(bool) -> String) -> Result<()> {
-        print(&match self.format {
+        print(&self.render(data, text)?)
+    }
+
+    pub fn render(self, data: &impl Serialize, text: impl FnOnce(bool) -> String) -> Result<String> {
+        Ok(match self.format {
             Some(Format::Json) => serde_json::to_string_pretty(data)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(data)?,
             format => text(format == Some(Format::Wide)),

@@ -1,0 +1,69 @@
+// Keeps the page current by fetching it again. The server has escaped all text in it.
+
+const PAUSE_MS = 1000;
+const PATIENCE_MS = 10000;
+
+/**
+ * What identifies a link or a folded list from one version of the page to the next.
+ * @param {Element} element
+ * @returns {string}
+ */
+function identity(element) {
+  return `${element.tagName} ${element.getAttribute("data-id") ?? element.getAttribute("href")}`;
+}
+
+/**
+ * @param {Element} root
+ * @param {Element} like
+ * @returns {HTMLElement[]}
+ */
+function twins(root, like) {
+  const all = /** @type {NodeListOf<HTMLElement>} */ (root.querySelectorAll(like.tagName));
+  return [...all].filter((element) => identity(element) === identity(like));
+}
+
+/**
+ * Swaps the content, keeping the keyboard's place and whatever was unfolded.
+ * @param {HTMLElement} old
+ * @param {HTMLElement} fresh
+ * @returns {void}
+ */
+function swap(old, fresh) {
+  for (const open of old.querySelectorAll("details[open]")) {
+    twins(fresh, open).forEach((twin) => twin.setAttribute("open", ""));
+  }
+  const focused = document.activeElement;
+  const place = focused instanceof HTMLElement ? twins(old, focused).indexOf(focused) : -1;
+  old.replaceWith(fresh);
+  if (focused && place >= 0) {
+    const candidates = twins(fresh, focused);
+    (candidates[place] ?? candidates[0])?.focus({ preventScroll: true });
+  }
+}
+
+/** @returns {Promise<void>} */
+async function follow() {
+  const live = /** @type {HTMLInputElement} */ (document.getElementById("live"));
+  const lost = /** @type {HTMLElement} */ (document.getElementById("lost"));
+  let shown = "";
+  for (;;) {
+    await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+    if (document.hidden || !live.checked) continue;
+    try {
+      const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+      const text = await response.text();
+      if (text !== shown) {
+        const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("main");
+        const old = document.querySelector("main");
+        if (!fresh || !old) throw new Error("the answer is not a page");
+        if (!fresh.isEqualNode(old)) swap(old, fresh);
+        shown = text;
+      }
+      lost.hidden = true;
+    } catch {
+      lost.hidden = false;
+    }
+  }
+}
+
+void follow();
