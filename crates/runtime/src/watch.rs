@@ -11,6 +11,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 pub use kube::runtime::watcher::Config;
+use kube::runtime::watcher::ListSemantic;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -57,7 +58,8 @@ pub fn named(name: &str) -> String {
     format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }
 
-/// Watches for as long as the stream is polled. Of `config`, only the selectors and the page size count.
+/// Watches for as long as the stream is polled. Of `config`, only the selectors, the page size and the list
+/// semantic count.
 ///
 /// Any doubt leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
 /// the server has not reached again would stay silent.
@@ -134,7 +136,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
                     return Ok(Some(Event::Listed));
                 };
                 let is_token = |token: &String| !token.is_empty();
-                let list = self.api.list(&page(self.config.page_size, Some(token).filter(is_token))).await?;
+                let mut params = page(self.config.page_size, Some(token).filter(is_token));
+                if self.config.list_semantic == ListSemantic::Any && params.continue_token.is_none() {
+                    params = params.match_any();
+                }
+                let list = self.api.list(&params).await?;
                 self.version = list.metadata.resource_version.unwrap_or_default();
                 self.phase = Phase::Listing(list.items.into_iter(), list.metadata.continue_.filter(is_token));
             }

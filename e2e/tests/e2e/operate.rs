@@ -145,6 +145,13 @@ fn approve_opens_a_gate_by_placement_or_by_request() {
             eventually("an approval", approval, |name| name.contains(which))
         };
         awaited("-before-");
+        if twin == Twin::Namespaced {
+            let tenant = web.tenant();
+            let status = || command(tenant.path(), &format!("status rp/{}", web.namespace)).succeeded();
+            eventually("the tenant to see the key and the stages", status, |said| {
+                said.contains("web:web.yaml") && said.contains("canary")
+            });
+        }
         assert_says(&web.command("approve").succeeded(), &["is approved: stage canary"]);
         let request = awaited("-after-");
         assert_eq!(web.tags(), ["1", "", ""]);

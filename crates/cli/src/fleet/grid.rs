@@ -181,6 +181,11 @@ impl Grid {
         let entries: HashMap<_, _> =
             status.placement_statuses.iter().map(|entry| (&*entry.cluster_name, entry)).collect();
         let picked = || seats.iter().filter(|seat| seat.pick.is_some());
+        // While no cluster holds the revision, those before it are the best guess at its objects.
+        if !picked().any(|seat| matches!(seat.holding, Holding::Target(_))) {
+            let earlier = picked().filter_map(cluster::answer).take(1).flat_map(|status| &status.objects);
+            objects.extend(earlier.map(|object| (Key::name_of(object), object.resource.clone())));
+        }
         let mut columns: Vec<_> =
             picked().map(|seat| column(seat, entries.get(seat.name()).copied(), &mut objects)).collect();
         for (column, seat) in columns.iter_mut().zip(picked()) {

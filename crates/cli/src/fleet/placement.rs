@@ -7,10 +7,10 @@ use anyhow::Result;
 use fleetpost_api::condition::{self, READY};
 use fleetpost_api::delivery::Delivery;
 use fleetpost_api::envelope::Envelope;
-use fleetpost_api::kinds::{DELIVERY, FleetObject, MEMBER_CLUSTER};
+use fleetpost_api::kinds::{DELIVERY, ENVELOPE, FleetObject, MEMBER_CLUSTER};
 use fleetpost_api::member::MemberCluster;
 use fleetpost_api::names::annotation;
-use fleetpost_api::placement::{Placement, StrategyType};
+use fleetpost_api::placement::{Placement, ResourceSelector, SelectionScope, StrategyType};
 use fleetpost_api::placement_status::{ClusterCounts, PlacementStatus};
 use fleetpost_api::reference::Name;
 use fleetpost_api::staged::Run;
@@ -19,7 +19,7 @@ use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
 use fleetpost_core::rollout::progress::{self, DEADLINE_EXCEEDED};
 use fleetpost_core::rollout::{Holding, Seat, run_plan, seating};
-use fleetpost_core::select::is_envelope;
+use fleetpost_core::select::{self, is_envelope};
 use fleetpost_core::{membership, text};
 use futures::future::{join_all, try_join};
 use jiff::Timestamp;
@@ -124,7 +124,7 @@ impl Detail {
                 aim(seats, &placement, &summary, run.as_deref());
                 let objects = match seats.iter().any(grid::is_listed_in_full) {
                     true => Objects::new(),
-                    false => reported::objects(status, &envelopes(reader, status, &mut notes).await),
+                    false => reported::objects(status, &envelopes(reader, &placement, &mut notes).await),
                 };
                 Grid::of_seats(seats, status, objects)
             }
@@ -135,7 +135,7 @@ impl Detail {
                         text::count(count as usize, "cluster")
                     )
                 }));
-                reported::grid(status, &envelopes(reader, status, &mut notes).await)
+                reported::grid(status, &envelopes(reader, &placement, &mut notes).await)
             }
         };
         let (run, seats) = (run.map(|run| Rollout::new(&run, &grid)), noted(seats, &mut notes));
@@ -180,27 +180,38 @@ fn aim(seats: &mut [Seat], placement: &Placement, summary: &Summary, run: Option
     }
 }
 
-/// The selected envelopes, as far as they can be read.
-async fn envelopes(reader: &Reader, status: &PlacementStatus, notes: &mut Vec<String>) -> Vec<Arc<Envelope>> {
-    let mut selected = BTreeMap::<_, Vec<&str>>::new();
-    for id in
-        status.selected_resources.iter().map(|object| &object.resource).filter(|id| is_envelope(&id.group, &id.kind))
-    {
-        selected.entry(id.namespace.as_deref()).or_default().push(&id.name);
+/// The selected envelopes, as far as they can be read. The status of an External placement may list none of them.
+async fn envelopes(reader: &Reader, placement: &Placement, notes: &mut Vec<String>) -> Vec<Arc<Envelope>> {
+    let listed = placement.status.iter().flat_map(|status| &status.selected_resources).map(|object| &object.resource);
+    let mut selected = BTreeMap::<_, Vec<ResourceSelector>>::new();
+    for id in listed.clone().filter(|id| is_envelope(&id.group, &id.kind)) {
+        let by_name = ResourceSelector { name: Some(id.name.clone()), ..ResourceSelector::default() };
+        selected.entry(id.namespace.as_deref()).or_default().push(by_name);
     }
-    let queries = selected.iter().flat_map(|(namespace, names)| {
-        let all = Query::within::<Envelope>(*namespace);
-        match names.len() > MOST_ENVELOPES_BY_NAME {
-            true => vec![all],
-            false => names.iter().map(|name| all.clone().named(name)).collect(),
+    for selector in placement.spec.resource_selectors.iter().filter(|_| listed.clone().next().is_none()) {
+        if selector.is_namespace() && selector.selection_scope == SelectionScope::NamespaceWithResources {
+            selector
+                .name()
+                .into_iter()
+                .for_each(|name| selected.entry(Some(name)).or_default().push(Default::default()));
+        } else if is_envelope(&selector.group, &selector.kind)
+            && let Ok(namespace) = select::namespace_for(placement, selector, selector.kind == ENVELOPE.name)
+        {
+            selected.entry(namespace).or_default().push(selector.clone());
         }
+    }
+    let queries = selected.iter().flat_map(|(namespace, selectors)| {
+        let all = Query::within::<Envelope>(*namespace);
+        let by_name: Option<Vec<_>> =
+            selectors.iter().map(|selector| Some(all.clone().named(selector.name()?))).collect();
+        by_name.filter(|queries| queries.len() <= MOST_ENVELOPES_BY_NAME).unwrap_or_else(|| vec![all])
     });
     let reads: Vec<_> = queries.map(|query| reader.list::<Envelope>(query)).collect();
     let mut found: Vec<_> = join_all(reads).await.into_iter().filter_map(|read| noted(read, notes)).flatten().collect();
     notes.dedup();
     found.retain(|envelope| {
-        let names = selected.get(&envelope.metadata.namespace.as_deref());
-        names.zip(envelope.metadata.name.as_deref()).is_some_and(|(names, name)| names.contains(&name))
+        let mut selectors = selected.get(&envelope.metadata.namespace.as_deref()).into_iter().flatten();
+        selectors.any(|selector| select::matches(selector, &envelope.metadata))
     });
     found
 }

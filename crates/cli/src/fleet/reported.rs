@@ -89,6 +89,13 @@ pub fn grid(status: &PlacementStatus, envelopes: &[Arc<Envelope>]) -> Grid {
     let (mut objects, keys) = (objects(status, envelopes), keys(envelopes));
     let mut columns: Vec<_> = status.placement_statuses.iter().map(|entry| column(entry, &mut objects)).collect();
     for (name, key) in &keys {
+        // The envelope may have been edited since the revision that the placement reports on.
+        for column in
+            columns.iter_mut().filter(|column| key.available == 0 && column.cell(name).state == State::Available)
+        {
+            let message = "the envelope does not report this generation of the key as available";
+            column.keys.insert(name.clone(), Cell::new(State::Unknown, "OtherGeneration", message));
+        }
         let is_accounted_for = key.clusters > 0 && key.available as usize + key.problems.len() == key.clusters as usize;
         for column in columns.iter_mut().filter(|column| column.cell(name).state == State::Unknown) {
             let cell = match key.problems.iter().find(|problem| problem.cluster == column.name) {

@@ -94,11 +94,12 @@ fn without_deliveries_a_key_is_unknown_unless_some_status_vouches_for_it() {
         {"clusterName": "failing", "conditions": [condition("Applied", "False", "")], "failedPlacements": [refused]},
     ]}))
     .unwrap();
-    for (available, expected) in [(2, Available), (1, Unknown)] {
+    for (available, on_failing, on_sound) in [(2, Available, Available), (1, Unknown, Available), (0, Unknown, Unknown)]
+    {
         let key = |available| json!({"clusters": 2, "applied": available, "available": available, "failed": 0});
         let envelope = json!({"metadata": {"name": "e"}, "status": {"manifests": {"a": key(available), "b": key(1)}}});
         let grid = reported::grid(&status, &[Arc::new(from_value(envelope).unwrap())]);
-        assert_eq!(states(&grid), [("failing", [expected, Failed]), ("sound", [Available, Available])]);
+        assert_eq!(states(&grid), [("failing", [on_failing, Failed]), ("sound", [on_sound, Available])]);
     }
 }
 
