@@ -6,7 +6,7 @@ SANDBOX ?= .sandbox
 # The end-to-end tests mostly wait, so more of them can run than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: help build demo demo-stop test lint crds release chaos bench bench-scale
+.PHONY: help build demo demo-stop test lint crds agent-manifests release chaos bench bench-scale
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,10 @@ lint: ## Check formatting, and run clippy with warnings denied
 crds: build ## Write config/crd from the Rust types
 	rm -rf config/crd
 	"$(FLEETPOST)" crds --dir config/crd
+
+agent-manifests: ## Render the agent's chart for `fleetpost join`; needs helm
+	{ echo '# Generated from config/charts/fleetpost-agent by `make agent-manifests`. Do not edit.'; \
+	  helm template --namespace fleet-system config/charts/fleetpost-agent; } >crates/cli/src/membership/agent.yaml
 
 release: ## Build target/release/fleetpost
 	$(CARGO) build --workspace --locked --release

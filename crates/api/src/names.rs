@@ -7,6 +7,8 @@ pub const PARTS_NAMESPACE: &str = "fleet-parts";
 pub const MEMBER_NAMESPACE_PREFIX: &str = "fleet-member-";
 /// The name of both the heartbeat Lease and the MemberReport in a member's hub namespace.
 pub const AGENT_OBJECT: &str = "agent";
+/// The ServiceAccount that `fleetpost join` makes in a member's hub namespace.
+pub const MEMBER_ACCOUNT: &str = "fleetpost-member";
 
 pub fn member_namespace(cluster: &str) -> String {
     format!("{MEMBER_NAMESPACE_PREFIX}{cluster}")
@@ -37,6 +39,11 @@ pub mod annotation {
     pub const RECHECK: &str = "fleetpost.dev/recheck";
     pub const SERVICE_ACCOUNT: &str = "fleetpost.dev/service-account";
     pub const CLUSTER_SELECTOR: &str = "fleetpost.dev/cluster-selector";
+    /// On a MemberCluster: the cluster that `fleetpost join` issued its credential for.
+    pub const CLUSTER_ID: &str = "fleetpost.dev/cluster-id";
+    /// On a MemberCluster: the order to withdraw every placement. Its value must be the MemberCluster's UID, so that a
+    /// copy of the manifest orders nothing.
+    pub const WITHDRAW: &str = "fleetpost.dev/withdraw";
 }
 
 pub mod finalizer {

@@ -7,30 +7,42 @@ use fleetpost_core::labels;
 use fleetpost_runtime::client;
 use fleetpost_runtime::process::default_address;
 
+use crate::credential::{Link, Source};
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The member cluster's kubeconfig; by default the usual one, or the pod's own credentials
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// A kubeconfig for the hub, with the identity that this cluster's MemberCluster names
-    #[arg(long, value_name = "FILE")]
-    hub_kubeconfig: PathBuf,
-    /// The name of this cluster's MemberCluster
-    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
-    cluster_name: String,
+    /// The name of this cluster's MemberCluster; by default the one that `fleetpost join` stored
+    #[arg(long, value_name = "NAME", env = "MEMBER_CLUSTER_NAME", value_parser = cluster_name)]
+    cluster_name: Option<String>,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value_t = default_address(8081))]
     listen: SocketAddr,
+    #[command(flatten)]
+    hub: Source,
 }
 
 fn cluster_name(name: &str) -> Result<String, String> {
     labels::check_dns_label(name).map(|()| name.to_owned())
 }
 
-pub fn run(Args { kubeconfig, hub_kubeconfig, cluster_name, listen }: Args) -> anyhow::Result<()> {
-    crate::service::run(listen, |probes| async move {
-        let member = client::connect(client::load_config(kubeconfig.as_deref()).await?, "agent")?;
-        let hub = client::connect(client::load_config(Some(&hub_kubeconfig)).await?, "agent")?;
-        fleetpost_agent::run(member, hub, fleetpost_agent::Options { cluster_name }, probes).await
+pub fn run(Args { kubeconfig, cluster_name, listen, hub }: Args) -> anyhow::Result<()> {
+    crate::service::run(listen, |probes, candidate| async move {
+        let direct = client::connect(client::load_config(kubeconfig.as_deref()).await?, "agent")?;
+        let member = candidate.fence(direct.clone(), |_| false);
+        let link = Link::open(hub, member.clone(), cluster_name, &probes).await?;
+        // The Lease is on the member, and the hub must still be told when that cannot be reached.
+        let hub = candidate.fence(link.client(), |path| !path.contains("/deliveries/"));
+        let options = fleetpost_agent::Options { cluster_name: link.cluster_name.clone() };
+        let lease = format!("fleetpost-agent-{}", link.cluster_name);
+        let work = |probes| async move {
+            tokio::select! {
+                renamed = link.maintain(&probes) => renamed.map(|never| match never {}),
+                result = fleetpost_agent::run(member, hub, options, probes.clone()) => result,
+            }
+        };
+        candidate.lead(&direct, &lease, &probes, work).await
     })
 }

@@ -4,8 +4,10 @@ mod agent;
 #[allow(dead_code)]
 mod connection;
 mod crds;
+mod credential;
 mod fleet;
 mod hub;
+mod membership;
 mod operate;
 #[allow(dead_code)]
 mod output;
@@ -34,6 +36,10 @@ enum Command {
     Hub(hub::Args),
     /// Run the agent that applies placements on one member cluster
     Agent(agent::Args),
+    /// Make clusters members of the fleet, and install their agents
+    Join(membership::join::Args),
+    /// Take clusters out of the fleet; their workloads stay unless you ask otherwise
+    Leave(membership::leave::Args),
     /// Print the CustomResourceDefinitions that a hub needs
     Crds(crds::Args),
     /// Run a hub and its members on this machine, on real control planes
@@ -49,6 +55,8 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Operate(command) => operate::run(command),
         Command::Hub(args) => hub::run(args).map(done),
         Command::Agent(args) => agent::run(args).map(done),
+        Command::Join(args) => membership::join::run(args),
+        Command::Leave(args) => membership::leave::run(args),
         Command::Crds(args) => crds::run(&args).map(done),
         Command::Version => output::print(&<Cli as clap::CommandFactory>::command().render_version()).map(done),
         Command::Sandbox(command) => sandbox::run(command).map(done),

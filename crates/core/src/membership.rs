@@ -7,7 +7,7 @@ use fleetpost_api::member::{
     AgentStatus, HEALTHY, JOINED, MemberCluster, MemberClusterStatus, MemberReportStatus, NAMESPACES_COLLECTED,
     READY_TO_JOIN,
 };
-use fleetpost_api::names::{label, property};
+use fleetpost_api::names::{annotation, label, property};
 use fleetpost_api::profile::{ProfileStatus, ProfileVersion};
 use fleetpost_api::{Condition, Time};
 use jiff::{SignedDuration, Timestamp};
@@ -50,7 +50,7 @@ pub fn standing(member: &MemberCluster, evidence: Evidence<'_>, now: Timestamp) 
     match (evidence.bound_to, evidence.namesake, evidence.last_heard) {
         (None, Some(other), _) => Standing::Refused(format!("The same cluster has already joined as {other}")),
         (Some(bound), ..) if bound != report.cluster_id => Standing::Refused(format!(
-            "The name is bound to the cluster {bound}, but {} reports under it. To rebind it, delete and recreate the MemberCluster",
+            "The name is bound to the cluster {bound}, but {} reports under it. To rebind it, run `fleetpost join --replace`, or delete and recreate the MemberCluster",
             report.cluster_id
         )),
         (.., None) if member.status.as_ref().is_none_or(|status| !condition::is(&status.conditions, JOINED, true)) => {
@@ -68,6 +68,12 @@ pub fn standing(member: &MemberCluster, evidence: Evidence<'_>, now: Timestamp) 
             Standing::Silent { since: whole_seconds(since.unwrap_or(now)).0, cause: report.error.clone() }
         }
     }
+}
+
+/// Whether someone has ordered every placement withdrawn from this very member.
+pub fn is_emptying(member: &MemberCluster) -> bool {
+    let order = member.metadata.annotations.as_ref().and_then(|annotations| annotations.get(annotation::WITHDRAW));
+    order.is_some() && order == member.metadata.uid.as_ref()
 }
 
 /// The member as the scheduler sees it.
@@ -89,6 +95,7 @@ pub fn cluster(member: &MemberCluster, report: Option<&MemberReportStatus>, stan
         }
     }
     let ineligible = match standing {
+        _ if is_emptying(member) => Some("it is leaving the fleet"),
         Standing::Heard => None,
         Standing::Silent { .. } => Some("it is silent"),
         _ => Some("it has not joined"),

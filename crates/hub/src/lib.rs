@@ -6,6 +6,7 @@ mod envelopes;
 mod index;
 mod janitor;
 mod members;
+mod metrics;
 mod objects;
 mod overrides;
 mod parts;
@@ -22,6 +23,7 @@ use anyhow::Context;
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::names::{PARTS_NAMESPACE, SYSTEM_NAMESPACE};
 use fleetpost_runtime::discovery::Discovery;
+use fleetpost_runtime::leader::Candidate;
 use fleetpost_runtime::process::Probes;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::PostParams;
@@ -34,20 +36,25 @@ pub struct Options {
     pub webhook_service: Option<String>,
 }
 
-/// Runs the hub until the future is dropped.
-pub async fn run(client: Client, options: Options, probes: Probes) -> anyhow::Result<()> {
+/// Serves the webhook, and runs the controllers while `candidate` leads, until the future is dropped.
+pub async fn run(client: Client, options: Options, probes: Probes, candidate: Candidate) -> anyhow::Result<()> {
     for name in [SYSTEM_NAMESPACE, PARTS_NAMESPACE] {
         ensure_namespace(&client, name).await.with_context(|| format!("creating the namespace {name} on the hub"))?;
     }
     let discovery = Arc::new(Discovery::new(client.clone()));
     let options = webhook::Options { listen: options.webhook_listen, service: options.webhook_service };
     let webhook = webhook::start(client.clone(), discovery.clone(), options, &probes.registry).await?;
-    tokio::try_join!(webhook, control(Hub::new(client, discovery, &probes.registry)?, &probes)).map(drop)
+    let fenced = candidate.fence(client.clone(), |_| false);
+    let controllers = candidate.lead(&client, "fleetpost-hub", &probes, |probes| async move {
+        control(Hub::new(fenced, discovery, &probes.registry)?, &probes).await
+    });
+    tokio::try_join!(webhook, controllers).map(drop)
 }
 
 async fn control(hub: Arc<Hub>, probes: &Probes) -> anyhow::Result<()> {
     let watches = watches::start(&hub, probes).await;
     members::assess_all(&hub);
+    metrics::register(&hub, &probes.registry)?;
     hub.placements.all().iter().for_each(|placement| placement::announce(&hub, placement));
     probes.set_ready();
     tracing::info!("hub started");

@@ -35,6 +35,7 @@ use crate::catalogue::Catalogue;
 use crate::coalesce::Due;
 use crate::index::Index;
 use crate::members::Members;
+use crate::metrics::Propagation;
 use crate::objects::{Objects, Topic};
 use crate::parts::PartStore;
 use crate::placement::{Handovers, Memo, View};
@@ -46,6 +47,7 @@ pub struct Hub {
     pub queues: Queues,
     pub era: Era,
     pub handovers: Handovers,
+    pub propagation: Propagation,
     recorder: Recorder,
 
     pub placements: Store<Placement>,
@@ -105,6 +107,7 @@ impl Hub {
             queues,
             era: Era::default(),
             handovers: Handovers::default(),
+            propagation: Propagation::new(registry)?,
             recorder: Recorder::new(client.clone(), "fleetpost-hub".into()),
             placements: Store::new(&client, || Cache::trimming(trim_placement)),
             envelopes: Store::new(&client, || {

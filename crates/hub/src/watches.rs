@@ -193,6 +193,7 @@ fn on_delivery(hub: &Hub, change: Change<'_, Delivery>) {
     let clusters = hub.views.get(placement).map_or(0, |view| view.picked);
     hub.queues.placements.add_after(placement.clone(), coalesce::gathering(clusters));
     placement::note_dependencies(hub, change.old, change.new);
+    hub.propagation.observe(Name::of(change.metadata), change.old, change.new);
     if change.new.is_some_and(|delivery| crate::janitor::is_spent(delivery) || crate::janitor::is_stray(hub, delivery))
     {
         hub.queues.deliveries.add(Name::of(change.metadata));

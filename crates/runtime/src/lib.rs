@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod cache;
 pub mod client;
 pub mod discovery;
+pub mod leader;
 pub mod process;
 pub mod queue;
 pub mod watch;

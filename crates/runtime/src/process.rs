@@ -40,6 +40,11 @@ impl Probes {
         *self.not_ready.lock() = None;
     }
 
+    /// The same metrics, with a readiness that nobody is shown.
+    pub fn metrics_only(&self) -> Self {
+        Self { registry: self.registry.clone(), ..Self::default() }
+    }
+
     pub fn set_not_ready(&self, cause: impl Into<String>) {
         *self.not_ready.lock() = Some(cause.into());
     }

@@ -51,7 +51,7 @@ pub struct Process {
     name: String,
     program: PathBuf,
     args: Vec<OsString>,
-    env: Vec<(&'static str, &'static str)>,
+    env: Vec<(&'static str, OsString)>,
     dir: PathBuf,
     log: PathBuf,
     child: Mutex<Option<Child>>,
@@ -87,8 +87,8 @@ impl Process {
         self
     }
 
-    pub(crate) fn envs(mut self, env: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
-        self.env.extend(env);
+    pub fn envs(mut self, env: impl IntoIterator<Item = (&'static str, impl Into<OsString>)>) -> Self {
+        self.env.extend(env.into_iter().map(|(name, value)| (name, value.into())));
         self
     }
 
@@ -105,10 +105,12 @@ impl Process {
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
         let child = Command::new(&self.program)
             .args(&self.args)
-            .envs(self.env.iter().copied())
+            .envs(self.env.iter().cloned())
             // Everything here is on loopback, and none of it is in the pod that we may be running in.
             .env_remove("HTTPS_PROXY")
             .env_remove("https_proxy")
+            .env_remove("NO_PROXY")
+            .env_remove("no_proxy")
             .env_remove("KUBERNETES_SERVICE_HOST")
             .current_dir(&self.dir)
             .process_group(self.group.leader.id().cast_signed())

@@ -1,6 +1,7 @@
 //! Membership: joining, heartbeats and leaving.
 
 mod access;
+mod news;
 mod roster;
 
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use dashmap::DashMap;
 use fleetpost_api::ObjectMeta;
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::member::{MemberCluster, MemberClusterStatus, MemberReport, MemberReportSpec};
-use fleetpost_api::names::{AGENT_OBJECT, MEMBER_NAMESPACE_PREFIX, SYSTEM_NAMESPACE, label, member_namespace};
+use fleetpost_api::names::{
+    AGENT_OBJECT, MEMBER_NAMESPACE_PREFIX, SYSTEM_NAMESPACE, annotation, label, member_namespace,
+};
 use fleetpost_api::profile::{ClusterManager, ClusterProfile, ProfileSpec};
 use fleetpost_api::reference::Name;
 use fleetpost_core::membership::{self, Evidence, Standing};
@@ -19,7 +22,7 @@ use fleetpost_runtime::watch::Config;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::runtime::events::EventType;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 pub use roster::{Presence, Roster};
 use serde_json::json;
 
@@ -37,7 +40,7 @@ pub struct Members {
     leases: Cache<Lease>,
     pub access: access::Caches,
     /// When each agent was last heard, by the hub's clock.
-    heartbeats: DashMap<String, Timestamp>,
+    pub heartbeats: DashMap<String, Timestamp>,
     status_due: DashMap<String, Due>,
     pub roster: roster::Register,
     /// Held while a name is bound to a cluster, so that two names cannot both take one.
@@ -157,6 +160,7 @@ fn assess(hub: &Hub, member: &MemberCluster, now: Timestamp) -> Assessment {
         cluster: Arc::new(membership::cluster(member, reported, &standing)),
         silent_since,
         patience: membership::patience(member),
+        is_emptying: membership::is_emptying(member),
     });
     roster::enter(hub, &name, presence);
     Assessment { status: membership::status(member, &standing, evidence, now), standing, last_heard }
@@ -181,6 +185,7 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
     }
     let Assessment { standing, status, last_heard } = assess(&hub, &member, Timestamp::now());
     let status_due = write_status(&hub, &member, &status).await?;
+    news::tell(&hub, &member, &standing).await;
     if let Standing::Silent { since, cause } = &standing
         && was_heard
     {
@@ -217,7 +222,7 @@ async fn write_status(
     members.clusters.save_status(&member.metadata, status).await.map(|_| None)
 }
 
-/// Gives the agent its settings, and binds the name to the first cluster that reports under it.
+/// Gives the agent its settings, and binds the name: to the cluster that was joined, or else the first that reports.
 async fn settle_report(hub: &Hub, member: &MemberCluster) -> anyhow::Result<()> {
     let name = Name::of(&member.metadata).name;
     let mut report = report_of(hub, &name)
@@ -227,6 +232,7 @@ async fn settle_report(hub: &Hub, member: &MemberCluster) -> anyhow::Result<()> 
     // An order must not outlast its leftover, which may be wanted again and left over once more.
     let leftovers = report.status.as_ref().map_or(&[][..], |status| &status.leftovers);
     spec.purge.retain(|uid| leftovers.iter().any(|leftover| leftover.uid.as_ref() == Some(uid)));
+    spec.cluster_id = spec.cluster_id.or_else(|| member.annotations().get(annotation::CLUSTER_ID).cloned());
     let mut _binding = None;
     if let Some(reported) = report.status.take().filter(|_| spec.cluster_id.is_none()) {
         _binding = Some(hub.members.binding.lock().await);

@@ -16,6 +16,7 @@ pub struct Presence {
     pub cluster: Arc<Cluster>,
     pub silent_since: Option<Timestamp>,
     pub patience: SignedDuration,
+    pub is_emptying: bool,
 }
 
 /// Every member that has a namespace to deliver into.

@@ -4,6 +4,7 @@
 
 mod content;
 mod deliveries;
+mod emptying;
 mod evictions;
 mod gates;
 mod handover;
@@ -28,7 +29,7 @@ use fleetpost_core::admission;
 use fleetpost_core::fold::Phase;
 use fleetpost_core::rollout::course::{Course, Driver, History};
 use fleetpost_core::rollout::limits::Limits;
-use fleetpost_core::rollout::{Holding, Seat, Step, rolling, seating};
+use fleetpost_core::rollout::{Holding, Seat, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
 use fleetpost_runtime::queue::Outcome;
@@ -156,6 +157,7 @@ impl Pass<'_> {
         if let Some(guarded) = guarded? {
             self.placement = guarded;
         }
+        self.empty_leaving_members().await?;
         revised?;
         self.take_seats();
 
@@ -247,16 +249,7 @@ impl Pass<'_> {
         if !selection::is_being_uninstalled(self.hub, Placement::kind_in(self.name.namespace())).await? {
             let abandon = self.placement.spec.strategy.delete_strategy.propagation_policy == PropagationPolicy::Abandon;
             self.seats = self.held_seats();
-            for index in 0..self.seats.len() {
-                let wait = self.dependent_on(&self.seats[index]).filter(|_| !abandon);
-                let seat = &mut self.seats[index];
-                seat.pick = None;
-                (seat.step, seat.wait) = if seat.present().is_some() && wait.is_none() {
-                    (Step::Withdraw, None)
-                } else {
-                    (Step::Stay, wait)
-                };
-            }
+            self.give_up_seats(!abandon);
             if !abandon && self.defer_withdrawals().await? {
                 return Ok(());
             }

@@ -6,7 +6,6 @@ use std::{env, io};
 
 use anyhow::Result;
 
-use super::{ETCD_VERSION, KUBERNETES_VERSION};
 use crate::process::output_of;
 
 pub fn installer() -> Option<PathBuf> {
@@ -16,15 +15,13 @@ pub fn installer() -> Option<PathBuf> {
         .find_map(|name| env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file()))
 }
 
-pub fn fetch(installer: &Path, into: &Path) -> Result<()> {
+pub fn fetch(installer: &Path, packages: &[String], into: &Path) -> Result<()> {
     // The programs are statically linked, so they need none of the packages' dependencies.
     output_of(
         Command::new(installer)
             .args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge", "--prefix"])
             .arg(into)
-            .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
-            .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
-            .arg(format!("etcd={ETCD_VERSION}"))
+            .args(packages)
             .stdout(io::stderr()),
     )
     .map(drop)

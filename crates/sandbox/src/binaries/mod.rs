@@ -11,11 +11,12 @@ use anyhow::{Context, Result, ensure};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
+const HELM_VERSION: &str = "4.2.0";
 
 const KUBERNETES_PROGRAMS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kubectl"];
 const ETCD_PROGRAMS: [&str; 2] = ["etcd", "etcdctl"];
 
-/// The path of `etcd`, `etcdctl`, `kube-apiserver`, `kube-controller-manager` or `kubectl`.
+/// The path of `etcd`, `etcdctl`, `kube-apiserver`, `kube-controller-manager`, `kubectl` or `helm`.
 ///
 /// The folder that `KUBEBUILDER_ASSETS` names comes first. It often has no controller manager, so whatever it
 /// lacks comes from the cache.
@@ -28,7 +29,11 @@ pub fn locate(program: &str) -> Result<PathBuf> {
     }
     let cache = path_from_env("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = absolute(cache.context("no cache folder: set HOME or XDG_CACHE_HOME")?)?.join("fleetpost");
-    let folder = cached(&cache, fetch).with_context(|| {
+    let folder = match program {
+        "helm" => cached_as(&cache, &format!("helm-{HELM_VERSION}"), &["helm"], fetch_helm),
+        _ => cached(&cache, fetch),
+    };
+    let folder = folder.with_context(|| {
         format!("cannot fetch {program}; to use your own, put it in a folder and name that in KUBEBUILDER_ASSETS")
     })?;
     Ok(folder.join(program))
@@ -43,9 +48,14 @@ fn path_from_env(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// The cache's folder of programs, which appears whole or not at all. `fetch` must leave them in `<its argument>/bin`.
 fn cached(cache: &Path, fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let folder = cache.join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"));
+    let programs = [KUBERNETES_PROGRAMS.as_slice(), &ETCD_PROGRAMS].concat();
+    cached_as(cache, &format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"), &programs, fetch)
+}
+
+/// A folder of programs in the cache, which appears whole or not at all. `fetch` must leave them in `<its argument>/bin`.
+fn cached_as(cache: &Path, name: &str, programs: &[&str], fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache.join(name);
     if folder.is_dir() {
         return Ok(folder);
     }
@@ -61,7 +71,7 @@ fn cached(cache: &Path, fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     let (fetched, kept) = (staging.join("fetched"), staging.join("kept"));
     fs::create_dir_all(&kept)?;
     let outcome = fetch(&fetched).and_then(|()| {
-        for program in KUBERNETES_PROGRAMS.iter().chain(&ETCD_PROGRAMS) {
+        for program in programs {
             fs::rename(fetched.join("bin").join(program), kept.join(program))
                 .with_context(|| format!("the download has no {program}"))?;
         }
@@ -73,9 +83,21 @@ fn cached(cache: &Path, fetch: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
 
 fn fetch(into: &Path) -> Result<()> {
     eprintln!("Fetching Kubernetes {KUBERNETES_VERSION} and etcd {ETCD_VERSION}. This happens once.");
+    let packages = [
+        format!("kubernetes-server={KUBERNETES_VERSION}"),
+        format!("kubernetes-client={KUBERNETES_VERSION}"),
+        format!("etcd={ETCD_VERSION}"),
+    ];
     match conda::installer() {
-        Some(installer) => conda::fetch(&installer, into),
+        Some(installer) => conda::fetch(&installer, &packages, into),
         None => releases::fetch(&releases::Sites::OFFICIAL, into),
+    }
+}
+
+fn fetch_helm(into: &Path) -> Result<()> {
+    match conda::installer() {
+        Some(installer) => conda::fetch(&installer, &[format!("kubernetes-helm={HELM_VERSION}")], into),
+        None => releases::fetch_helm(into),
     }
 }
 

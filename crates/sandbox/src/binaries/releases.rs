@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use ureq::Body;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{ETCD_VERSION, KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use super::{ETCD_VERSION, HELM_VERSION, KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
 use crate::process::output_of;
 
 pub struct Sites<'a> {
@@ -40,10 +40,21 @@ pub fn fetch(sites: &Sites, into: &Path) -> Result<()> {
 
     let release = format!("{}/v{ETCD_VERSION}", sites.etcd);
     let name = format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
-    let checksums = get(&format!("{release}/SHA256SUMS"))?.read_to_string()?;
-    let checksum = checksums.lines().find_map(|line| line.strip_suffix(&name));
-    let checksum = checksum.with_context(|| format!("{release}/SHA256SUMS does not list {name}"))?;
-    let archive = into.join(&name);
+    unpack(&release, &name, "SHA256SUMS", into)
+}
+
+pub fn fetch_helm(into: &Path) -> Result<()> {
+    let name = format!("helm-v{HELM_VERSION}-linux-{}.tar.gz", architecture()?);
+    fs::create_dir_all(into.join("bin"))?;
+    unpack("https://get.helm.sh", &name, &format!("{name}.sha256sum"), into)
+}
+
+/// Puts the content of the archive's one folder in `into`/bin.
+fn unpack(release: &str, name: &str, checksum_file: &str, into: &Path) -> Result<()> {
+    let checksums = get(&format!("{release}/{checksum_file}"))?.read_to_string()?;
+    let checksum = checksums.lines().find_map(|line| line.strip_suffix(name));
+    let checksum = checksum.with_context(|| format!("{release}/{checksum_file} does not list {name}"))?;
+    let (archive, bin) = (into.join(name), into.join("bin"));
     download(&format!("{release}/{name}"), checksum.trim(), &archive)?;
     output_of(Command::new("tar").arg("-xzf").arg(archive).arg("--strip-components=1").arg("-C").arg(bin)).map(drop)
 }

@@ -1,0 +1,1 @@
+../../monitoring/agent-alerts.yaml

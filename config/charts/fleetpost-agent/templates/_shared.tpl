@@ -1,0 +1,1 @@
+../../fleetpost-hub/templates/_shared.tpl

@@ -1,0 +1,3 @@
+{{- if .Values.monitoring.enabled }}
+{{ include "fleetpost.podMonitor" . }}
+{{- end }}

@@ -1,0 +1,1 @@
+../../monitoring/hub-alerts.yaml

@@ -1,0 +1,74 @@
+//! Leader election.
+
+use fleetpost_e2e::*;
+
+use crate::replica::{Replica, path, sample};
+use crate::site::{Site, Twin};
+
+fn recolor(fleet: &Fleet, site: &Site, color: &str) {
+    fleet.hub.patch("configmap", &format!("{}/settings", site.namespace), json!({"data": {"color": color}}));
+    site.wait_values(fleet, "/data/color", &[color]);
+}
+
+#[test]
+fn a_standby_takes_over_from_a_stopped_or_frozen_leader_and_the_frozen_one_gives_up() {
+    let fleet = Fleet::private(1);
+    let site = Site::new(&fleet.hub, Twin::Cluster);
+    site.place(json!({}));
+    site.wait_values(&fleet, "/data/color", &["blue"]);
+    let leaders = [fleet.controller(), fleet.agent(1)];
+    let leases = || {
+        let lease = |cluster: &Cluster, name| cluster.get("lease", &format!("fleet-system/{name}"))["spec"].clone();
+        [lease(&fleet.hub, "fleetpost-hub"), lease(fleet.member(1), "fleetpost-agent-member-1")]
+    };
+
+    // A process that is started again has no Lease to wait out.
+    for leader in &leaders {
+        leader.kill();
+        leader.start();
+        assert!(!leader.log().contains("standing by"));
+    }
+
+    let hub_kubeconfig = path(&fleet.sandbox.members[0].hub_kubeconfig);
+    let standbys = [
+        Replica::spawn(&fleet, &["hub", "--kubeconfig", path(&fleet.sandbox.hub.fleetpost_kubeconfig)], &[]),
+        Replica::agent(&fleet, fleet.member(1), &["--hub-kubeconfig", hub_kubeconfig, "--cluster-name=member-1"], &[]),
+    ];
+    for standby in &standbys {
+        standby.wait_ready();
+        assert_eq!(sample(&standby.get("/metrics"), "fleetpost_leader"), Some(0.0));
+    }
+
+    // A deleted Lease goes back to its holder.
+    let before = leases();
+    fleet.hub.delete("lease", "fleet-system/fleetpost-hub");
+    assert_eq!(
+        fleet.hub.wait_exists("lease", "fleet-system/fleetpost-hub")["spec"]["holderIdentity"],
+        before[0]["holderIdentity"]
+    );
+
+    for (number, (leader, standby)) in leaders.iter().zip(&standbys).enumerate() {
+        assert!(leader.stop().success());
+        assert_ne!(leases()[number]["holderIdentity"], before[number]["holderIdentity"]);
+        standby.wait_metric("fleetpost_leader", |leads| leads == 1.0);
+    }
+    recolor(&fleet, &site, "green");
+
+    leaders.iter().for_each(Service::start);
+    standbys.iter().for_each(|standby| standby.process.pause());
+    for leader in &leaders {
+        let leads = || sample(&leader.http_get("/metrics").1, "fleetpost_leader");
+        eventually("a frozen leader to be replaced", leads, |leads| *leads == Some(1.0));
+    }
+    recolor(&fleet, &site, "red");
+    fleet.hub.wait_ready(site.kind, &site.name);
+
+    let mark = fleet.mark(fleet.member(1));
+    for standby in &standbys {
+        standby.process.resume();
+        eventually("the old leader to exit", || standby.process.exit_status(), Option::is_some);
+        assert!(standby.process.log().contains("lost the Lease"), "{}", standby.process.log());
+    }
+    assert_eq!(fleet.writes(fleet.member(1), mark).len(), 0);
+    assert_eq!(site.settings(fleet.member(1))["data"]["color"], "red");
+}
