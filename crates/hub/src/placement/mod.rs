@@ -157,8 +157,8 @@ impl Pass<'_> {
         if let Some(guarded) = guarded? {
             self.placement = guarded;
         }
-        self.empty_leaving_members().await?;
         revised?;
+        self.empty_leaving_members().await?;
         self.take_seats();
 
         let (course, run) = self.choose_course().await?;
