@@ -95,6 +95,14 @@ impl Batch<'_> {
 impl Pass<'_> {
     /// Writes every Delivery that differs from what its seat calls for. One failure holds up no other cluster.
     pub(super) async fn write_deliveries(&mut self, removal: DeliveryState) -> anyhow::Result<()> {
+        if self.write_seats(removal).await? {
+            handover::settle(self.hub, &self.name);
+        }
+        Ok(())
+    }
+
+    /// The seats need not be all of the placement's. Returns whether each now names all that is on its way to it.
+    pub(super) async fn write_seats(&mut self, removal: DeliveryState) -> anyhow::Result<bool> {
         ensure!(self.hub.era.current() == Some(self.memo.era), "the hub's storage has been restored meanwhile");
         self.mend_lost_parts();
         let awaiting: Vec<_> = self.seats.iter().map(|seat| self.awaits_content(seat)).collect();
@@ -139,10 +147,7 @@ impl Pass<'_> {
         if outcome.is_err() && self.memo.selection.is_fresh {
             self.hub.stale.insert(self.name.clone());
         }
-        if outcome.is_ok() && is_decided {
-            handover::settle(self.hub, &self.name);
-        }
-        outcome
+        outcome.map(|()| is_decided)
     }
 
     fn terms(&self, removal: DeliveryState) -> Terms {

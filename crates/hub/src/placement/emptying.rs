@@ -15,9 +15,9 @@ impl Pass<'_> {
         self.seats = self.held_seats();
         self.seats.retain(|seat| roster.members.get(seat.name()).is_some_and(|member| member.is_emptying));
         self.give_up_seats(true);
-        let written = self.write_deliveries(DeliveryState::Withdraw).await;
+        let written = self.write_seats(DeliveryState::Withdraw).await;
         self.seats.clear();
-        written
+        written.map(drop)
     }
 
     /// Drops every pick, and withdraws; `in_order`, only where no placement that depends on this one remains.
