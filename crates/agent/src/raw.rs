@@ -16,6 +16,8 @@ use serde_json::value::RawValue;
 
 /// A page is in memory all at once, whatever is kept of it.
 const PAGE_SIZE: u32 = 200;
+/// Long, to leave the member alone at rest. Its API server is close by, where TCP keepalive finds a dead connection.
+const WATCH_SECONDS: u32 = 290;
 
 #[derive(Clone, Debug)]
 struct Raw<const METADATA_ONLY: bool> {
@@ -36,7 +38,7 @@ pub fn watch<const METADATA_ONLY: bool>(
             (metadata.name.unwrap_or_default(), metadata.resource_version.unwrap_or_default());
         Sighting { namespace: metadata.namespace, name, resource_version, json }
     };
-    let events = watch::watch(kind.api(client, namespace), config.page_size(PAGE_SIZE));
+    let events = watch::watch(kind.api(client, namespace), config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS));
     let observation = move |event| match event {
         Event::Listing => Observation::Listing,
         Event::Listed => Observation::Listed,

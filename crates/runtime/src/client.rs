@@ -1,10 +1,13 @@
 //! The client factory.
 
 use std::path::Path;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use anyhow::Context;
 use fleetpost_api::kinds::FleetObject;
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
@@ -15,12 +18,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use tower::layer::layer_fn;
 use tower::timeout::Timeout;
-use tower::util::BoxService;
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use tower::{BoxError, Service, ServiceBuilder};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error reaches us.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(40);
-/// How long an answer may stall halfway before its connection is taken for dead. A sound watch ends sooner.
+/// How long an answer may stall halfway before its connection is taken for dead. A watch times itself.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(55);
 /// A spare connection may have died unseen, and would cost the request that takes it its whole deadline. The sum of
 /// the two stays under a minute.
@@ -65,23 +67,39 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     Ok(Client::new(with_deadlines(service), config.default_namespace))
 }
 
-type Bounded<Data> = Response<UnsyncBoxBody<Data, BoxError>>;
-
 /// Keepalive notices a peer that has gone, but not a proxy that holds the connection and passes nothing on.
-fn with_deadlines<S, B>(service: S) -> BoxService<Request<Body>, Bounded<B::Data>, BoxError>
+struct Deadlines<S>(Timeout<S>);
+
+fn with_deadlines<S>(service: S) -> Deadlines<S> {
+    Deadlines(Timeout::new(service, RESPONSE_DEADLINE))
+}
+
+impl<S, B> Service<Request<Body>> for Deadlines<S>
 where
-    S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send> + Send + 'static,
+    S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send + 'static>,
     B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
-    let next_frame = |mut body: B| async move {
-        let frame = tokio::time::timeout(SILENCE_DEADLINE, body.frame()).await;
-        // As text, since kube takes a connection that is cut for the regular end of a watch.
-        let broken = |error: B::Error| format!("the answer broke off: {}", describe(&*error.into()));
-        let frame = frame.map_err(|_| "the answer stalled")?.transpose().map_err(broken)?;
-        Ok::<_, BoxError>(frame.map(|frame| (frame, body)))
-    };
-    let bounded = move |body| StreamBody::new(futures::stream::try_unfold(body, next_frame)).boxed_unsync();
-    Timeout::new(service, RESPONSE_DEADLINE).map_response(move |response| response.map(bounded)).boxed()
+    type Response = Response<UnsyncBoxBody<B::Data, BoxError>>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let patience = if is_watch { Duration::MAX } else { SILENCE_DEADLINE };
+        let next_frame = move |mut body: B| async move {
+            let frame = tokio::time::timeout(patience, body.frame()).await;
+            // As text, since kube takes a connection that is cut for the regular end of a watch.
+            let broken = |error: B::Error| format!("the answer broke off: {}", describe(&*error.into()));
+            let frame = frame.map_err(|_| "the answer stalled")?.transpose().map_err(broken)?;
+            Ok::<_, BoxError>(frame.map(|frame| (frame, body)))
+        };
+        let bounded = move |body| StreamBody::new(futures::stream::try_unfold(body, next_frame)).boxed_unsync();
+        Box::pin(self.0.call(request).map_ok(move |response| response.map(bounded)))
+    }
 }
 
 /// The API of one of our kinds: of the namespaced twin in `namespace`, or else of the cluster-scoped one.

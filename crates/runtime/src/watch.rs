@@ -58,8 +58,8 @@ pub fn named(name: &str) -> String {
     format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }
 
-/// Watches for as long as the stream is polled. Of `config`, only the selectors, the page size and the list
-/// semantic count.
+/// Watches for as long as the stream is polled. Of `config`, only the selectors, the page size, the timeout and the
+/// list semantic count.
 ///
 /// Any doubt leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
 /// the server has not reached again would stay silent.
@@ -145,7 +145,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
                 self.phase = Phase::Listing(list.items.into_iter(), list.metadata.continue_.filter(is_token));
             }
             Phase::Opening => {
-                let seconds = rand::random_range(WATCH_SECONDS);
+                let seconds = self.config.timeout.unwrap_or_else(|| rand::random_range(WATCH_SECONDS));
                 let (label_selector, field_selector) = (label_selector.clone(), field_selector.clone());
                 let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(seconds);
                 let events = self.api.watch(&params, &self.version).await?;

@@ -9,15 +9,16 @@ use crate::chaos::faults::Links;
 use crate::chaos::world::NAMESPACE;
 use crate::chaos::{apply_without_grace, insist, populate};
 
-/// Each link in turn could take a minute, so they all die together: the hub's, and both of the agent's.
+/// Each link in turn could take a minute, so the hub's and the agent's die together.
 #[test]
-fn dead_and_half_closed_connections_are_replaced_within_a_minute() {
+fn dead_and_half_closed_connections_to_the_hub_are_replaced_within_a_minute() {
     let fleet = Fleet::stopped(1);
     let links = Links::start(&fleet);
     let mut world = populate(&fleet, 3);
     for (what, blow) in [("half-closed", Proxy::half_close as fn(&Proxy)), ("dead", Proxy::deaden)] {
         let marks = [&fleet.hub, fleet.member(1)].map(|cluster| (cluster, fleet.mark(cluster)));
         links.0.iter().for_each(|(_, proxy)| blow(proxy));
+        links.within_members().for_each(Proxy::half_close);
         let struck = Instant::now();
         world.add(0);
         insist(&fleet.hub, &world.envelope(0));

@@ -24,6 +24,11 @@ impl Links {
         (1..=fleet.members.len()).for_each(|number| fleet.join(number));
         Self(links)
     }
+
+    /// Each agent's link to its own cluster. A proxy that keeps those open is noticed only after five minutes.
+    pub fn within_members(&self) -> impl Iterator<Item = &Proxy> {
+        self.0.iter().skip(2).step_by(2).map(|(_, proxy)| proxy)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -36,7 +36,7 @@ pub fn populate(fleet: &Fleet, seed: u64) -> World {
     world
 }
 
-/// `patient` leaves it to Fleetpost to notice the connections that are still dead at the end, which takes a minute.
+/// `patient` leaves it to Fleetpost to notice the connections to the hub that are still dead at the end, which takes a minute.
 fn run(seed: u64, count: usize, patient: bool) {
     let fleet = Fleet::stopped(3);
     let links = Links::start(&fleet);
@@ -59,6 +59,7 @@ fn run(seed: u64, count: usize, patient: bool) {
         }
         striker.join().unwrap()
     });
+    links.within_members().for_each(Proxy::cut);
     if !patient {
         links.0.iter().for_each(|(_, proxy)| proxy.cut());
     }
