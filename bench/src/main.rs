@@ -36,10 +36,14 @@ async fn main() -> Result<()> {
     }
 }
 
-fn fleet_options(members: usize) -> Result<Options> {
+fn fleetpost_binary() -> Result<std::path::PathBuf> {
     let fleetpost = std::env::current_exe()?.with_file_name("fleetpost");
     ensure!(fleetpost.is_file(), "{} is not built", fleetpost.display());
-    Ok(Options { fsync: true, ..Options::new(fleetpost, members) })
+    Ok(fleetpost)
+}
+
+fn fleet_options(members: usize) -> Result<Options> {
+    Ok(Options { fsync: true, ..Options::new(fleetpost_binary()?, members) })
 }
 
 /// Lets the last change settle. The hub ships a change at once only after a second of calm.

@@ -10,6 +10,8 @@ use crate::must;
 #[derive(Debug)]
 pub struct Output {
     pub success: bool,
+    /// Absent if a signal ended it.
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -60,5 +62,10 @@ pub fn run(command: &mut Command, input: &str) -> Output {
     });
     let output = must("run the command", output);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Output { success: output.status.success(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Output {
+        success: output.status.success(),
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod arrival;
 mod gate;
+mod packing;
 mod scheduling;
 mod workload;
 
@@ -50,6 +51,8 @@ enum Scenario {
     Gate,
     /// Choosing 100 of 5,000 clusters
     Scheduling,
+    /// Packing a large bundle of manifests
+    Packing,
     /// One envelope of 1.4 MB
     LargeEnvelope,
     /// 100 envelopes in one placement
@@ -70,6 +73,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
             Scenario::Webhook => webhook(runs * 25).await,
             Scenario::Gate => gate::run(runs).await,
             Scenario::Scheduling => scheduling::run(runs * 7),
+            Scenario::Packing => packing::run(runs * 3),
             Scenario::LargeEnvelope => {
                 bulk("A 1.4 MB envelope", Shape { bytes: 28_000, ..Shape::FIFTY }, runs, None).await
             }

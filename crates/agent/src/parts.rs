@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fleetpost_api::names::PARTS_NAMESPACE;
-use fleetpost_api::part::{MAX_BYTES, PartRef, SECRET_KEY};
+use fleetpost_api::part::{MAX_BYTES, PartRef};
 use fleetpost_core::member::desired::{self, Desired};
 use fleetpost_core::part::PartError;
 use fleetpost_runtime::client::{describe, status_code};
+use fleetpost_runtime::parts::download;
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
+use kube::Client;
 use tokio::sync::Semaphore;
 
 use crate::Retries;
@@ -60,17 +59,4 @@ async fn fetch_patiently(hub: &Client, turns: &Semaphore, part: &PartRef) -> Res
         }
         retries.pause("cannot fetch a part", cause).await;
     }
-}
-
-async fn download(hub: &Client, part: &PartRef) -> kube::Result<Vec<u8>> {
-    let secrets = Api::<Secret>::namespaced(hub.clone(), PARTS_NAMESPACE);
-    let mut gzip = Vec::new();
-    for name in &part.secrets {
-        if gzip.len() <= MAX_BYTES {
-            gzip.extend(
-                secrets.get(name).await?.data.and_then(|mut data| data.remove(SECRET_KEY)).unwrap_or_default().0,
-            );
-        }
-    }
-    Ok(gzip)
 }

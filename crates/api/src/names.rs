@@ -20,6 +20,8 @@ pub mod label {
     pub const MEMBER_UID: &str = "fleetpost.dev/member-uid";
     /// On a run that the hub started for a placement's `stagedStrategyName`.
     pub const AUTOMATIC_RUN: &str = "fleetpost.dev/automatic";
+    /// On what `fleetpost pack` writes for the hub: the name of the pack.
+    pub const PACK: &str = "fleetpost.dev/pack";
     pub const PARENT_PLACEMENT: &str = "kubernetes-fleet.io/parent-CRP";
     pub const RESOURCE_INDEX: &str = "kubernetes-fleet.io/resource-index";
     pub const LATEST_SNAPSHOT: &str = "kubernetes-fleet.io/is-latest-snapshot";

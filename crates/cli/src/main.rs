@@ -1,23 +1,27 @@
 //! The `fleetpost` binary.
 
 mod agent;
-#[allow(dead_code)]
 mod connection;
 mod crds;
 mod credential;
+mod dry_run;
 mod fleet;
 mod hub;
+mod input;
 mod membership;
 mod operate;
-#[allow(dead_code)]
 mod output;
+mod pack;
+mod plan;
 mod sandbox;
 mod service;
+mod shell;
 mod ui;
+mod validate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Exit;
 
@@ -30,6 +34,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Wrap manifests in envelopes, with a placement for them
+    Pack(pack::Args),
+    /// Print the manifests in envelopes
+    Unpack(pack::UnpackArgs),
+    /// Check files as the hub would, without a cluster
+    Validate(validate::Args),
+    /// Show what applying or deleting hub objects would do to each member, and write nothing
+    Plan(plan::Args),
+    /// Print what one member would get, after overrides
+    Render(plan::render::Args),
     #[command(flatten)]
     Operate(operate::Command),
     /// Run the controllers and the admission webhook against a hub cluster
@@ -40,6 +54,8 @@ enum Command {
     Join(membership::join::Args),
     /// Take clusters out of the fleet; their workloads stay unless you ask otherwise
     Leave(membership::leave::Args),
+    /// Print the script that completes commands in a shell
+    Completion(shell::Args),
     /// Print the CustomResourceDefinitions that a hub needs
     Crds(crds::Args),
     /// Run a hub and its members on this machine, on real control planes
@@ -52,17 +68,27 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<Exit> {
     let done = |()| Exit::Success;
     match command {
+        Command::Pack(args) => pack::run(args),
+        Command::Unpack(args) => pack::unpack(args),
+        Command::Validate(args) => validate::run(&args),
+        Command::Plan(args) => plan::run(&args),
+        Command::Render(args) => plan::render::run(&args),
+        Command::Completion(args) => shell::script(&args, Cli::command()).map(done),
         Command::Operate(command) => operate::run(command),
         Command::Hub(args) => hub::run(args).map(done),
         Command::Agent(args) => agent::run(args).map(done),
         Command::Join(args) => membership::join::run(args),
         Command::Leave(args) => membership::leave::run(args),
         Command::Crds(args) => crds::run(&args).map(done),
-        Command::Version => output::print(&<Cli as clap::CommandFactory>::command().render_version()).map(done),
+        Command::Version => output::print(&Cli::command().render_version()).map(done),
         Command::Sandbox(command) => sandbox::run(command).map(done),
     }
 }
 
 fn main() -> ExitCode {
-    output::finish(run(Cli::parse().command))
+    let mut command = shell::named(Cli::command());
+    output::finish(match shell::complete_for_kubectl(&mut command) {
+        Some(answered) => answered.map(|()| Exit::Success),
+        None => run(Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()).command),
+    })
 }

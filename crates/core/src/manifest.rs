@@ -5,6 +5,7 @@ mod order;
 use std::collections::HashMap;
 use std::fmt;
 
+use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::names::annotation;
 use fleetpost_api::part::{Fault, Item, Reach};
 use fleetpost_api::reference::{EnvelopeKey, ResourceId};
@@ -48,6 +49,11 @@ impl Identity {
         self.kind == kind && self.group == group
     }
 
+    /// Whether it is of one of our kinds, or of its twin.
+    pub fn is_of<K: FleetObject>(&self) -> bool {
+        K::KINDS.iter().any(|kind| self.is(kind.group, kind.name))
+    }
+
     pub fn is_namespace(&self) -> bool {
         self.is("", "Namespace")
     }
@@ -88,6 +94,21 @@ pub fn fault(reason: &str, message: impl Into<String>) -> Fault {
 pub fn check(item: &Item, namespaced: bool) -> Result<ResourceId, Fault> {
     check_structure(item)?;
     check_scope(&ResourceId::of(&item.manifest), &item.reach, namespaced)
+}
+
+/// As [`check`]. A kind whose scope is unknown is given whichever scope lets it pass.
+pub fn check_if_known(item: &Item, namespaced: Option<bool>) -> Result<ResourceId, Fault> {
+    match namespaced {
+        Some(namespaced) => check(item, namespaced),
+        None => check(item, true).or_else(|fault| check(item, false).map_err(|_| fault)),
+    }
+}
+
+/// Checks the type and the metadata of an object for the hub, whose body may wrap manifests of the greatest depth.
+pub fn check_header(object: &Value) -> Result<Directives, Fault> {
+    let header = ["apiVersion", "kind", "metadata"].map(|field| (field, object[field].clone()));
+    let manifest = if object.is_object() { Value::from_iter(header) } else { Value::Null };
+    check_structure(&Item { manifest, ..Item::default() })
 }
 
 /// The checks that need no knowledge of the kind.

@@ -31,6 +31,11 @@ pub fn data_source(envelope: &Envelope, entry: &Entry<'_>) -> Option<Result<Name
     })
 }
 
+/// Every hub Secret that an envelope takes values from.
+pub fn data_sources(envelope: &Envelope) -> Vec<Name> {
+    envelope.entries().filter_map(|entry| data_source(envelope, &entry)?.ok()).collect()
+}
+
 /// One item per key. `secret_data` gives the `data` of a hub Secret, or nothing if there is no such Secret.
 pub fn unwrap(envelope: &Envelope, secret_data: impl Fn(&Name) -> Option<Map<String, Value>>) -> Vec<Item> {
     let Name { namespace, name } = Name::of(&envelope.metadata);

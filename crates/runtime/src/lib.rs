@@ -5,6 +5,7 @@ pub mod cache;
 pub mod client;
 pub mod discovery;
 pub mod leader;
+pub mod parts;
 pub mod process;
 pub mod queue;
 pub mod watch;

@@ -43,12 +43,7 @@ pub fn envelope_faults(envelope: &Envelope, served: &Served) -> Vec<KeyFault> {
         let named = ResourceId::of(&item.manifest);
         let type_ = Type::from(&named);
         let known = served.get(&type_);
-        // An unknown kind is given whichever scope lets it pass.
-        let checked = match known {
-            Some(known) => manifest::check(item, known.namespaced),
-            None => manifest::check(item, true).or_else(|fault| manifest::check(item, false).map_err(|_| fault)),
-        };
-        match checked {
+        match manifest::check_if_known(item, known.map(|known| known.namespaced)) {
             Ok(id) => placed.push((key, item.source.as_ref(), id)),
             Err(fault) => {
                 add(key, fault.message, true);

@@ -21,7 +21,7 @@ use fleetpost_api::reference::ResourceId;
 pub use self::envelopes::{KeyFault, envelope, envelope_faults};
 pub use self::limits::Limits;
 pub use self::members::{budget, eviction, member_cluster};
-pub use self::openapi::OpenApi;
+pub use self::openapi::{OpenApi, is_base64};
 pub use self::overrides::{override_among, override_misses, override_spec};
 pub use self::placements::{dependency_cycle, placement, placement_edit, selector_scopes};
 use crate::text::clip;

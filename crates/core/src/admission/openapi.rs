@@ -50,9 +50,9 @@ struct Schema {
     words: Vec<Value>,
     minimum: Option<f64>,
     maximum: Option<f64>,
-    #[serde(alias = "minItems")]
+    #[serde(alias = "minItems", alias = "minProperties")]
     min_length: Option<f64>,
-    #[serde(alias = "maxItems")]
+    #[serde(alias = "maxItems", alias = "maxProperties")]
     max_length: Option<f64>,
     #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
     open: bool,
@@ -141,7 +141,10 @@ impl Walk<'_> {
         }
         let lengths = [schema.min_length, schema.max_length];
         match value {
-            Value::Object(map) => self.map(schema, map, path),
+            Value::Object(map) => {
+                self.bounds(path, map.len() as f64, lengths, " in length");
+                self.map(schema, map, path);
+            }
             Value::Array(list) => {
                 self.bounds(path, list.len() as f64, lengths, " in length");
                 for (items, (index, item)) in schema.items.iter().cycle().zip(list.iter().enumerate()) {
@@ -194,6 +197,6 @@ fn has_type(value: &Value, type_: &str) -> bool {
 }
 
 /// As the API server reads it: line breaks are skipped.
-fn is_base64(text: &str) -> bool {
+pub fn is_base64(text: &str) -> bool {
     STANDARD_PAD_INDIFFERENT.decode(text.replace(['\r', '\n'], "")).is_ok()
 }

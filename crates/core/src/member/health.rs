@@ -6,6 +6,7 @@ pub mod diagnosis;
 mod rule;
 
 pub use built_in::job_outcome;
+pub(crate) use rule::to_cel;
 pub use rule::{Rule, check_rule};
 use serde_json::Value;
 

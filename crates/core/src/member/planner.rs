@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use fleetpost_api::delivery::Leftover;
 use jiff::{SignedDuration, Timestamp};
+pub use prune::holds_data;
 pub use step::*;
 
 use self::claims::{Release, Role};

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleetpost_api::delivery::Delivery;
+use fleetpost_api::names::annotation;
+use fleetpost_api::placement::Placement;
 use fleetpost_api::snapshot::{Failure, Snapshot};
 
 use super::limits::Limits;
 use super::progress::{self, Progress};
 use super::{Holding, Seat};
+use crate::select::Hold;
 
 /// A placement's revisions, by index.
 pub type History = BTreeMap<i64, Arc<Snapshot>>;
@@ -40,6 +43,18 @@ pub struct Aim {
     pub revision: i64,
     /// It is being taken back from a failed revision, which waits for no run, window or dependency.
     pub returning: bool,
+}
+
+/// The revision that the annotation pins, or why it cannot.
+pub fn pin(placement: &Placement, history: &History) -> Option<Result<i64, Hold>> {
+    let value = placement.metadata.annotations.as_ref()?.get(annotation::PIN_REVISION)?;
+    Some(value.parse().ok().filter(|revision| history.contains_key(revision)).ok_or_else(|| Hold {
+        reason: "InvalidPin",
+        message: format!(
+            "{} is {value:?}, which is not a revision in the placement's history",
+            annotation::PIN_REVISION
+        ),
+    }))
 }
 
 fn has_failed(history: &History, revision: i64) -> bool {

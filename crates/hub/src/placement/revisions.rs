@@ -184,14 +184,7 @@ impl Pass<'_> {
 
     /// The revision that the annotation pins, or why it cannot.
     pub(super) fn pin(&self) -> Option<Result<i64, Hold>> {
-        let value = self.placement.metadata.annotations.as_ref()?.get(annotation::PIN_REVISION)?;
-        Some(value.parse().ok().filter(|revision| self.history.contains_key(revision)).ok_or_else(|| Hold {
-            reason: "InvalidPin",
-            message: format!(
-                "{} is {value:?}, which is not a revision in the placement's history",
-                annotation::PIN_REVISION
-            ),
-        }))
+        course::pin(&self.placement, &self.history)
     }
 
     /// Marks the revision as failed if it has, and the placement rolls back. The next pass then acts on the mark.

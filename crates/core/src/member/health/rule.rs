@@ -79,7 +79,7 @@ fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> R
 }
 
 /// Integers are signed, as in Kubernetes' own CEL. Through serde they would be unsigned, and `count + 1` an error.
-fn to_cel(value: &Value) -> cel::Value {
+pub(crate) fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(truth) => (*truth).into(),

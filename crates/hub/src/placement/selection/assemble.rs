@@ -129,9 +129,7 @@ impl Reader<'_> {
                 .cloned(),
             secrets: Vec::new(),
         };
-        for source in
-            envelope.entries().filter_map(|entry| unwrap::data_source(envelope, &entry)?.ok()).collect::<Vec<_>>()
-        {
+        for source in unwrap::data_sources(envelope) {
             self.subscribe(Topic::kind("", "Secret", source.namespace(), Some(&source.name)));
             let kind = self.hub.discovery.resolve("", "v1", "Secret").await?;
             let found =

@@ -1,0 +1,2 @@
+tag: "1"
+password: correct-horse
