@@ -275,8 +275,8 @@ impl Planner {
         if object.is_due(read_at + pause, self.now) && self.request(id, object, None, Action::Read) {
             object.memory.terminating = Some((since, self.now));
         }
-        // A Namespace takes ten seconds to go even when it is empty.
-        let patience = if id.is_namespace() { OVERDUE_AFTER * 10 } else { OVERDUE_AFTER };
+        // A Namespace or a CRD can take ten seconds to go even when it is empty.
+        let patience = if id.is_namespace() || id.is_definition() { OVERDUE_AFTER * 10 } else { OVERDUE_AFTER };
         object.is_due(since + patience, self.now).then(|| note(BLOCKED, cause))
     }
 
