@@ -4,8 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// Long enough for a small rollout to finish, which then needs no status for having started.
+/// Long enough for the rest of one `kubectl apply` to arrive.
 pub const START_DELAY: Duration = Duration::from_millis(300);
+
+/// How long word that a rollout is merely under way may wait. Most rollouts end sooner, and then need none. Each such
+/// write of a 50-key envelope costs as much as applying 20 of its objects.
+pub fn underway_interval(clusters: usize) -> Duration {
+    Duration::from_secs(3) + interval(clusters)
+}
 
 /// How long news that is not urgent may wait, for a status that covers so many clusters.
 pub fn interval(clusters: usize) -> Duration {

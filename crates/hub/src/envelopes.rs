@@ -6,7 +6,7 @@ use std::time::Duration;
 use fleetpost_api::condition::{self, READY, RECONCILING};
 use fleetpost_api::envelope::EnvelopeStatus;
 use fleetpost_api::reference::Name;
-use fleetpost_core::fold;
+use fleetpost_core::fold::{self, ROLLING_OUT};
 use fleetpost_runtime::queue::Outcome;
 use jiff::Timestamp;
 
@@ -41,7 +41,11 @@ fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus) -> Duration {
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status.clone());
         (ready, condition::is(&status.conditions, RECONCILING, true))
     };
+    let is_underway = condition::find(&new.conditions, RECONCILING).is_some_and(|found| found.reason == ROLLING_OUT);
     match old.filter(|old| old.observed_generation == new.observed_generation) {
+        old if is_underway && old.is_none_or(|old| headline(old) == headline(new)) => {
+            coalesce::underway_interval(new.clusters as usize)
+        }
         Some(old) if headline(old) == headline(new) => coalesce::interval(new.clusters as usize),
         // The old status is plainly about another generation, so it misleads nobody meanwhile.
         None if headline(new).1 => coalesce::START_DELAY,

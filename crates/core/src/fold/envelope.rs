@@ -142,8 +142,8 @@ fn not_ready(key: &str, cluster: &str, Outcome { fate, reason, message }: &Outco
     let about_key = format!("Key {key:?} on {cluster}: {message}");
     match fate {
         Fate::Refused | Fate::Unhealthy => Phase::Stalled.because(reason, about_key),
-        Fate::Unshipped => Phase::Reconciling.because("RollingOut", format!("Not yet on {cluster}: {message}")),
-        Fate::Applying | Fate::Starting => Phase::Reconciling.because("RollingOut", about_key),
+        Fate::Unshipped => Phase::Reconciling.because(super::ROLLING_OUT, format!("Not yet on {cluster}: {message}")),
+        Fate::Applying | Fate::Starting => Phase::Reconciling.because(super::ROLLING_OUT, about_key),
         Fate::Silent => Phase::Unknown.because(reason, format!("{cluster}: {message}")),
         Fate::Untracked => Phase::Unknown.because("HealthUnknown", about_key),
         Fate::Compared | Fate::Available | Fate::LeftOut => {

@@ -10,6 +10,9 @@ pub mod summary;
 use fleetpost_api::Condition;
 use fleetpost_api::condition::{self, Conditions, READY, RECONCILING, STALLED, Truth};
 
+/// The reason while nothing is wrong and nothing is waited for but the clusters themselves.
+pub const ROLLING_OUT: &str = "RollingOut";
+
 /// Whether something is Ready, and if not, whether waiting will help.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Verdict {

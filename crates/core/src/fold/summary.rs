@@ -116,12 +116,13 @@ impl<'a> Situation<'a> {
                 Phase::Reconciling.because("AwaitingDependency", format!("{what}: {wait}"))
             }
             Some(Wait::Budget) => self.out_of_budget(what),
-            Some(wait) => Phase::Reconciling.because("RollingOut", format!("{what}: {wait}")),
-            None => Phase::Reconciling.because("RollingOut", what),
+            Some(wait) => Phase::Reconciling.because(super::ROLLING_OUT, format!("{what}: {wait}")),
+            None => Phase::Reconciling.because(super::ROLLING_OUT, what),
         };
         if !self.is_current && self.course.driver == Driver::Rolling {
             return Some(
-                Phase::Reconciling.because("RollingOut", "The content has changed, and a revision is about to be cut"),
+                Phase::Reconciling
+                    .because(super::ROLLING_OUT, "The content has changed, and a revision is about to be cut"),
             );
         }
         let applying = self.those(|seat| {
@@ -138,7 +139,7 @@ impl<'a> Situation<'a> {
             let cause =
                 if settled { "available, but not yet for minReadySeconds".to_owned() } else { cluster::explain(seat) };
             return Some(
-                Phase::Reconciling.because("RollingOut", format!("Waiting for {}: {cause}", names(&applying))),
+                Phase::Reconciling.because(super::ROLLING_OUT, format!("Waiting for {}: {cause}", names(&applying))),
             );
         }
         match behind.first() {
@@ -158,7 +159,7 @@ impl<'a> Situation<'a> {
         } else {
             let disrupted = self.those(|seat| is_disrupted(seat, self.limits));
             Phase::Reconciling
-                .because("RollingOut", format!("{what}: maxUnavailable is used up by {}", names(&disrupted)))
+                .because(super::ROLLING_OUT, format!("{what}: maxUnavailable is used up by {}", names(&disrupted)))
         }
     }
 

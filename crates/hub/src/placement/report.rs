@@ -102,9 +102,12 @@ impl Pass<'_> {
             }
             // After a restart there is no telling what the status lacks.
             (Some(_), _) if self.hub.unchecked.borrow().contains(&self.name) => Duration::ZERO,
+            (None | Some(Phase::Reconciling), _) if verdict.reason == fold::ROLLING_OUT => {
+                coalesce::underway_interval(self.seats.len())
+            }
             (Some(old), new) if old == new => coalesce::interval(self.seats.len()),
             (None, Phase::Stalled) if just_held => HOLD_DELAY,
-            (None, Phase::Reconciling) => coalesce::START_DELAY.max(coalesce::interval(self.seats.len()) / 4),
+            (None, Phase::Reconciling) => coalesce::START_DELAY,
             _ => Duration::ZERO,
         }
     }
