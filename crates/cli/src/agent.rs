@@ -29,7 +29,8 @@ fn cluster_name(name: &str) -> Result<String, String> {
 }
 
 pub fn run(Args { kubeconfig, cluster_name, listen, hub }: Args) -> anyhow::Result<()> {
-    crate::service::run(listen, |probes, candidate| async move {
+    // The agent is one future, so more threads would only add hand-offs and allocator arenas.
+    crate::service::run(tokio::runtime::Builder::new_current_thread(), listen, |probes, candidate| async move {
         let direct = client::connect(client::load_config(kubeconfig.as_deref()).await?, "agent")?;
         let member = candidate.fence(direct.clone(), |_| false);
         let link = Link::open(hub, member.clone(), cluster_name, &probes).await?;

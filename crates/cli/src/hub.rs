@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(Args { kubeconfig, listen, webhook_listen, webhook_service }: Args) -> anyhow::Result<()> {
-    crate::service::run(listen, |probes, candidate| async move {
+    crate::service::run(tokio::runtime::Builder::new_multi_thread(), listen, |probes, candidate| async move {
         let client = client::connect(client::load_config(kubeconfig.as_deref()).await?, "hub")?;
         fleetpost_hub::run(client, fleetpost_hub::Options { webhook_listen, webhook_service }, probes, candidate).await
     })

@@ -6,12 +6,16 @@ use fleetpost_runtime::leader::Candidate;
 use fleetpost_runtime::process::{self, Probes};
 
 /// Serves the probes beside `service`, until either fails or the process is told to stop.
-pub fn run<F>(listen: SocketAddr, service: impl FnOnce(Probes, Candidate) -> F) -> anyhow::Result<()>
+pub fn run<F>(
+    mut runtime: tokio::runtime::Builder,
+    listen: SocketAddr,
+    service: impl FnOnce(Probes, Candidate) -> F,
+) -> anyhow::Result<()>
 where
     F: Future<Output = anyhow::Result<()>>,
 {
     process::init_logging();
-    tokio::runtime::Runtime::new()?.block_on(async {
+    runtime.enable_all().build()?.block_on(async {
         let (termination, probes) = (process::termination()?, Probes::default());
         let candidate = Candidate::new(identity(listen)?);
         let result = tokio::select! {

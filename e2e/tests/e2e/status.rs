@@ -148,3 +148,35 @@ fn a_field_dropped_from_an_applied_object_goes_after_its_status_was_written() {
     let renamed = envelope("ResourceEnvelope", "web", json!({"renamed": workload("Deployment", "1")}));
     assert_eq!(web.hub.apply_in(&web.namespace, &renamed)["data"], renamed["data"]);
 }
+
+#[test]
+fn ready_does_not_outlast_an_edit_that_the_hub_cannot_store() {
+    let web = Web::new(Fleet::shared(), Twin::Cluster);
+    web.roll(json!({"policy": only(&[1])}));
+    web.hub.wait_ready(web.kind, &web.name);
+    let admission = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": web.name}, "spec": spec});
+    let rule = json!({"apiGroups": ["placement.kubernetes-fleet.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["clusterresourcesnapshots"]});
+    let validation =
+        json!({"expression": format!("!object.metadata.name.startsWith('{}')", web.name), "message": "no room"});
+    web.hub.apply(admission(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+    ));
+    web.hub.apply(admission(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": web.name, "validationActions": ["Deny"]}),
+    ));
+    let probe = fleet_object(
+        "ClusterResourceSnapshot",
+        &format!("{}-probe", web.name),
+        json!({"placement": "none", "index": 0, "outline": ""}),
+    );
+    let path = "/apis/placement.kubernetes-fleet.io/v1beta1/clusterresourcesnapshots?dryRun=All";
+    eventually("the policy to take effect", || web.hub.try_request("POST", path, &probe).err(), Option::is_some);
+
+    web.publish("2");
+    web.wait_says("no room");
+    web.hub.delete("validatingadmissionpolicybinding", &web.name);
+    web.wait_tags(&["2", "", ""]);
+    web.hub.wait_ready(web.kind, &web.name);
+}

@@ -30,6 +30,9 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
     let tolerated = failed.min(limits.tolerated_failed) + lost.min(limits.tolerated_silent);
     let mut disrupted = count(seats, true, &|seat| is_disrupted(seat, limits)) - tolerated;
     let empty = count(seats, true, &|seat| seat.holding == Holding::Nothing && !seat.is_silent());
+    // A pick that waits for a window or a dependency replaces nothing yet.
+    let gated =
+        count(seats, true, &|seat| seat.holding == Holding::Nothing && !seat.is_silent() && seat.wait.is_some());
     let mut spare = count(seats, false, &is_serving);
 
     // Removals come first, so that a move is not starved by updates.
@@ -40,7 +43,7 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
             seat.wait = Some(Wait::Replacement);
         } else if !is_serving(seat) {
             seat.step = Step::Withdraw;
-        } else if disrupted + empty < limits.max_unavailable + spare {
+        } else if spare > gated && disrupted + empty < limits.max_unavailable + spare {
             seat.step = Step::Withdraw;
             spare -= 1;
         } else {
@@ -95,7 +98,7 @@ pub(crate) mod tests {
     use super::*;
 
     /// `new` or `old` content that is `ready`, `soaking`, `underway` or `failed`, or `empty`; then any of `silent`,
-    /// `unpicked` and `replaced`.
+    /// `gated`, `unpicked` and `replaced`.
     pub fn seat(words: &str) -> Seat {
         let has = |word| words.split(' ').any(|candidate| candidate == word);
         let progress = match () {
@@ -112,6 +115,7 @@ pub(crate) mod tests {
             delivery: (!has("empty")).then(|| Arc::new(delivery)),
             pick: (!has("unpicked") && !has("replaced")).then(Pick::default),
             departure: has("replaced").then_some(Departure::FailedOver),
+            wait: has("gated").then_some(Wait::Suspended),
             silent_since: has("silent").then_some(Timestamp::UNIX_EPOCH),
             target: Some(Target { revision: 1, rendered: Arc::default() }),
             holding: match () {
@@ -148,6 +152,7 @@ pub(crate) mod tests {
                 "old unpicked, old unpicked, empty, empty",
                 "W.S.",
             ),
+            ("a move to a cluster that must wait", one, "old, old unpicked, empty gated", "S.."),
             ("scaling to nothing", one, "old unpicked, old unpicked, old unpicked", "WWW"),
             ("failover waits", Limits { max_surge: 0, ..one }, "new silent replaced, empty", ".S"),
             ("failover finishes", one, "new silent replaced, new", "W."),

@@ -194,6 +194,15 @@ pub fn course_between_runs(placement: &Placement, runs: &[Arc<Run>], seats: &[Se
     });
     let held = seats.iter().filter(|seat| seat.pick.is_some()).filter_map(Seat::revision).max();
     match finished.max_by_key(|(at, ..)| *at) {
+        // A later run has moved clusters on, and has been deleted since. That is no order to go back.
+        Some((at, run, status))
+            if condition::is(&status.conditions, SUCCEEDED, true)
+                && seats.iter().filter_map(Seat::present).any(|delivery| {
+                    delivery.spec.revision > revision(run) && delivery.spec.record.shipped_at.as_ref() > Some(at)
+                }) =>
+        {
+            Course { driver: Driver::Idle, revision: held }
+        }
         Some((_, run, status)) => {
             let holds = condition::is(&status.conditions, SUCCEEDED, true)
                 && status.policy_digest == Some(policy_digest(placement));
@@ -233,6 +242,23 @@ mod tests {
             ["b", "a"]
         );
         assert!(status.conditions[0].message.ends_with("once the run has succeeded: c"));
+    }
+
+    #[test]
+    fn deleting_the_last_run_does_not_go_back_to_the_one_before() {
+        let (placement, earlier) = (Placement::default(), Timestamp::from_second(-1).unwrap());
+        let mut run = Run::default();
+        run.status = Some(RunStatus {
+            conditions: conditions(&run, earlier).set(SUCCEEDED, true, "", "").finish(),
+            resource_snapshot_index_used: Some("0".into()),
+            policy_digest: Some(policy_digest(&placement)),
+            finished_at: Some(MicroTime(earlier)),
+            ..RunStatus::default()
+        });
+        let runs = [Arc::new(run)];
+        let course = |words| course_between_runs(&placement, &runs, &[seat(words), seat("empty")]);
+        assert_eq!(course("old"), Course { driver: Driver::CatchUp, revision: Some(0) });
+        assert_eq!(course("new"), Course { driver: Driver::Idle, revision: Some(1) });
     }
 
     #[test]

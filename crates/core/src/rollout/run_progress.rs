@@ -153,6 +153,12 @@ impl Stepper<'_> {
         if halt.is_none() && (self.is_running() || stage.start_time.is_some()) {
             stage.start_time.get_or_insert(whole_seconds(self.now));
             halt = self.clusters(spec, &mut stage.clusters);
+            // A wait is a soak, so it starts again if a cluster joins in late or loses its health.
+            for wait in
+                stage.after_stage_task_status.iter_mut().filter(|task| halt.is_some() && task.wait_until.is_some())
+            {
+                (wait.wait_until, wait.conditions) = Default::default();
+            }
             halt =
                 halt.or_else(|| self.tasks(name, false, &spec.after_stage_tasks, &mut stage.after_stage_task_status));
         }
@@ -359,4 +365,30 @@ fn wait_time(task: &Task) -> SignedDuration {
     parsed
         .and_then(|duration| SignedDuration::try_from(std::time::Duration::from(duration)).ok())
         .unwrap_or(SignedDuration::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetpost_api::placement::Placement;
+    use serde_json::json;
+
+    use super::super::rolling::tests::seat;
+    use super::*;
+
+    #[test]
+    fn a_canary_that_returns_late_soaks_for_the_whole_wait() {
+        let stage = json!({"name": "canary", "labelSelector": {}, "afterStageTasks": [{"type": "TimedWait", "waitTime": "60s"}]});
+        let strategy = serde_json::from_value(json!({"stages": [stage]})).unwrap();
+        let mut run = Run::default();
+        run.spec.state = RunState::Run;
+        run.status =
+            run_plan::plan(&run, &Placement::default(), &strategy, 1, &[seat("old")], Timestamp::UNIX_EPOCH).ok();
+        for (second, canary, ends) in
+            [(0, "old silent", false), (59, "old", false), (61, "new", false), (121, "new", true)]
+        {
+            let now = Timestamp::from_second(second).unwrap();
+            run.status = Some(advance(&run, &mut [seat(canary)], &Limits::default(), &|_| false, now).status);
+            assert_eq!(run_plan::is_finished(&run), ends, "at {second} s");
+        }
+    }
 }

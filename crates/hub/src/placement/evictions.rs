@@ -50,6 +50,12 @@ pub async fn without_placement(hub: &Hub, placement: &Name) -> anyhow::Result<()
 impl Pass<'_> {
     /// Marks the seats that are evicted.
     pub(super) async fn judge_evictions(&mut self) -> kube::Result<Vec<(Arc<Eviction>, Verdict)>> {
+        // An eviction whose withdrawal was put off is carried out all the same.
+        for seat in
+            self.seats.iter_mut().filter(|seat| seat.departure == Some(Departure::Evicted) && seat.present().is_some())
+        {
+            (seat.step, seat.holding, seat.wait) = (Step::Withdraw, Holding::Nothing, None);
+        }
         let mut verdicts = Vec::new();
         for eviction in open(self.hub, &self.name) {
             // Read afresh: a budget that was created a moment before the eviction must count.

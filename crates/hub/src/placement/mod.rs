@@ -21,14 +21,18 @@ use std::time::Duration;
 
 pub use deliveries::note_dependencies;
 use fleetpost_api::delivery::DeliveryState;
+use fleetpost_api::eviction::Eviction;
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::names::finalizer;
 use fleetpost_api::placement::{Placement, PropagationPolicy, StrategyType};
 use fleetpost_api::reference::Name;
+use fleetpost_api::staged::Run;
 use fleetpost_core::admission;
 use fleetpost_core::fold::Phase;
 use fleetpost_core::rollout::course::{Course, Driver, History};
+use fleetpost_core::rollout::eviction;
 use fleetpost_core::rollout::limits::Limits;
+use fleetpost_core::rollout::run_progress::Advance;
 use fleetpost_core::rollout::{Holding, Seat, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
@@ -71,6 +75,14 @@ struct Pass<'a> {
     schedule: Schedule,
     limits: Limits,
     seats: Vec<Seat>,
+}
+
+/// What a pass has decided, beyond the steps on its seats.
+struct Decision {
+    course: Course,
+    run: Option<Arc<Run>>,
+    advance: Option<Advance>,
+    evictions: Vec<(Arc<Eviction>, eviction::Verdict)>,
 }
 
 /// Counts a placement among those that must be looked at before anything is said of envelopes.
@@ -151,30 +163,11 @@ impl Pass<'_> {
         if self.placement.metadata.deletion_timestamp.is_some() {
             return self.withdraw().await;
         }
-        // The finalizer need only be there before the first Delivery.
-        let (hub, placement) = (self.hub, self.placement.clone());
-        let (guarded, revised) = tokio::join!(set_finalizer(hub, &placement, true), self.revise());
-        if let Some(guarded) = guarded? {
-            self.placement = guarded;
-        }
-        revised?;
-        self.empty_leaving_members().await?;
-        self.take_seats();
-
-        let (course, run) = self.choose_course().await?;
-        self.aim(course).await?;
-        let evictions = self.judge_evictions().await?;
-        let advance = run.as_ref().filter(|_| course.driver == Driver::Run).map(|run| self.advance(run));
-        if advance.is_none() {
-            rolling::plan(&mut self.seats, &self.limits);
-        }
-        let rolled_back = self.roll_back_if_failed(course).await?;
-        if rolled_back {
-            self.wake(self.now);
-            return Ok(());
-        }
-
-        self.defer_withdrawals().await?;
+        let Decision { course, run, advance, evictions } = match self.decide().await {
+            Ok(Some(decision)) => decision,
+            Ok(None) => return Ok(()),
+            Err(error) => return self.retract_ready(&error).await.and(Err(error)),
+        };
         // What could not be written shows in the status as not yet shipped.
         let written = async {
             self.write_deliveries(DeliveryState::Withdraw).await?;
@@ -185,7 +178,7 @@ impl Pass<'_> {
             anyhow::Ok(())
         };
         let written = written.await;
-        let run = run.and_then(|run| hub.runs.get(&Name::of(&run.metadata)));
+        let run = run.and_then(|run| self.hub.runs.get(&Name::of(&run.metadata)));
         self.report(course, run.as_deref()).await?;
         written?;
         self.check_parts().await;
@@ -211,6 +204,35 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Marks each seat with its step. Nothing means that another pass must decide.
+    async fn decide(&mut self) -> anyhow::Result<Option<Decision>> {
+        // The finalizer need only be there before the first Delivery.
+        let (hub, placement) = (self.hub, self.placement.clone());
+        let (guarded, revised) = tokio::join!(set_finalizer(hub, &placement, true), self.revise());
+        if let Some(guarded) = guarded? {
+            self.placement = guarded;
+        }
+        revised?;
+        self.empty_leaving_members().await?;
+        self.take_seats();
+
+        let (course, run) = self.choose_course().await?;
+        self.aim(course).await?;
+        let evictions = self.judge_evictions().await?;
+        let advance = run.as_ref().filter(|_| course.driver == Driver::Run).map(|run| self.advance(run));
+        if advance.is_none() {
+            rolling::plan(&mut self.seats, &self.limits);
+        }
+        let rolled_back = self.roll_back_if_failed(course).await?;
+        if rolled_back {
+            self.wake(self.now);
+            return Ok(None);
+        }
+
+        self.defer_withdrawals().await?;
+        Ok(Some(Decision { course, run, advance, evictions }))
+    }
+
     /// Brings the history up to the content, unless that is left to runs.
     async fn revise(&mut self) -> anyhow::Result<()> {
         self.check()?;
@@ -225,7 +247,7 @@ impl Pass<'_> {
     }
 
     /// What moves the placement now, and the run that is most worth telling of.
-    async fn choose_course(&mut self) -> anyhow::Result<(Course, Option<Arc<fleetpost_api::staged::Run>>)> {
+    async fn choose_course(&mut self) -> anyhow::Result<(Course, Option<Arc<Run>>)> {
         let (between_runs, run) = self.settle_runs().await?;
         let course = match self.pin() {
             Some(Ok(revision)) => Course { driver: Driver::Pin, revision: Some(revision) },

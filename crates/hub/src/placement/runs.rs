@@ -133,6 +133,12 @@ impl Pass<'_> {
             )
             .await?);
         }
+        if run.spec.state == RunState::Initialize
+            && self.history.get(&revision).is_some_and(|held| held.spec.failure.is_some())
+        {
+            let cause = format!("Revision {revision} was rolled back; set spec.state to Run to try it again");
+            return Ok(postpone(hub, run, Some(revision), &cause).await?);
+        }
         if let Some((cluster, until)) = self.awaited_namespace() {
             self.wake(until);
             let cause = format!("It cannot be planned yet: {cluster} has not reported the namespace");

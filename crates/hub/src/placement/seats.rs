@@ -7,7 +7,7 @@ use fleetpost_api::delivery::{Delivery, Departure};
 use fleetpost_core::rollout::course::{self, Course};
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
-use fleetpost_core::rollout::progress::Progress;
+use fleetpost_core::rollout::progress::{self, Progress};
 use fleetpost_core::rollout::{Seat, Target, Wait, seating};
 use jiff::{SignedDuration, Timestamp};
 
@@ -21,6 +21,8 @@ const FAILOVER_CHECK: SignedDuration = SignedDuration::from_secs(1);
 pub struct Memo {
     /// Since when each cluster has been neither available nor silent. Absent until one pass has looked.
     unwell_since: Option<HashMap<String, Timestamp>>,
+    /// Since when each has had an object that failed.
+    failing_since: Option<HashMap<String, Timestamp>>,
 }
 
 fn seat(presence: &Presence, delivery: Option<Arc<Delivery>>) -> Seat {
@@ -96,7 +98,7 @@ impl Pass<'_> {
     /// Gives each seat its target, how far it has come, and whatever it must wait for.
     pub(super) async fn aim(&mut self, course: Course) -> anyhow::Result<()> {
         let fallback = course::fallback(&self.seats, &self.history, None);
-        let mut unwell = HashMap::new();
+        let (mut unwell, mut failing) = (HashMap::new(), HashMap::new());
         let mut seats = std::mem::take(&mut self.seats);
         for seat in &mut seats {
             let aim = course.aim(seat, &self.history, fallback).filter(|_| seat.pick.is_some());
@@ -109,13 +111,15 @@ impl Pass<'_> {
                 }
             }
             // After a restart there is no telling, and the clock runs from when the revision was shipped.
-            let since = self
-                .memo
-                .seats
-                .unwell_since
-                .as_ref()
-                .map_or(Timestamp::MIN, |known| known.get(seat.name()).copied().unwrap_or(self.now));
-            self.judge(seat, Some(since));
+            let since = |known: &Option<HashMap<String, Timestamp>>| {
+                known.as_ref().map_or(Timestamp::MIN, |known| known.get(seat.name()).copied().unwrap_or(self.now))
+            };
+            let counts = seat.present().and_then(progress::content_answer).map(|status| status.counts);
+            let is_failing = counts.is_some_and(|counts| counts.failed + counts.degraded > 0);
+            let failing_since = is_failing.then(|| since(&self.memo.seats.failing_since));
+            let since = since(&self.memo.seats.unwell_since);
+            failing.extend(failing_since.map(|since| (seat.name().to_owned(), since)));
+            self.judge(seat, failing_since.or(Some(since)));
             if !seat.is_silent() && seat.holding.progress().is_some_and(|progress| !progress.is_available()) {
                 unwell.insert(seat.name().to_owned(), since);
             }
@@ -123,7 +127,7 @@ impl Pass<'_> {
                 seat.wait = self.gate(seat, course, aim.is_some_and(|aim| aim.returning));
             }
         }
-        (self.seats, self.memo.seats.unwell_since) = (seats, Some(unwell));
+        (self.seats, self.memo.seats) = (seats, Memo { unwell_since: Some(unwell), failing_since: Some(failing) });
         Ok(())
     }
 

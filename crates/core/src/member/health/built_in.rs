@@ -82,7 +82,7 @@ fn workload(kind: &str, object: &Value) -> Health {
     } else if available < wanted {
         format!("{available} of {wanted} pods are available")
     } else if total > wanted {
-        format!("{total} pods exist, and {wanted} are wanted")
+        format!("{total} pods exist, of {wanted} wanted")
     } else {
         return Health::Available;
     };
