@@ -33,6 +33,16 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refusal>, words: &[&
     assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in: {message}");
 }
 
+/// Creates a namespace on every member, and waits until the hub knows: only then does a tenant's placement pick it.
+pub fn create_on_members(fleet: &Fleet, namespace: &str) {
+    for member in &fleet.members {
+        member.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
+    }
+    for member in &fleet.members {
+        fleet.hub.wait("membercluster", &member.name, |found| !found["status"]["namespaces"][namespace].is_null());
+    }
+}
+
 pub struct Site<'a> {
     pub hub: &'a Cluster,
     pub twin: Twin,
@@ -58,8 +68,8 @@ impl<'a> Site<'a> {
     /// As [`Self::new`], with the namespace on every member if the placement will not bring it.
     pub fn on_members(fleet: &'a Fleet, twin: Twin) -> Self {
         let site = Self::new(&fleet.hub, twin);
-        for member in fleet.members.iter().filter(|_| twin == Twin::Namespaced) {
-            member.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": site.namespace}}));
+        if twin == Twin::Namespaced {
+            create_on_members(fleet, &site.namespace);
         }
         site
     }

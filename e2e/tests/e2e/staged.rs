@@ -20,11 +20,6 @@ impl<'a> Staged<'a> {
     /// `member-1` is the canary, with `tasks` after it; the others are `prod`.
     pub fn new(fleet: &'a Fleet, twin: Twin, tasks: Value) -> Self {
         let staged = Self(Web::new(fleet, twin));
-        // A tenant's placement picks a member only once that has reported the namespace.
-        for number in (1..=fleet.members.len()).filter(|_| twin == Twin::Namespaced) {
-            let knows = |member: &Value| !member["status"]["namespaces"][&staged.namespace].is_null();
-            fleet.hub.wait("membercluster", &format!("member-{number}"), knows);
-        }
         staged.stages(json!([
             {"name": "canary", "labelSelector": members(&[1]), "afterStageTasks": tasks},
             {"name": "prod", "labelSelector": members(&[2, 3])},

@@ -84,7 +84,7 @@ fn the_page_follows_a_rollout_in_a_browser_by_keyboard_alone() {
     web.publish("broken");
     browser.shows("ImagePullBackOff");
     browser.screenshot("rollout");
-    assert_eq!(browser.focused(), key);
+    eventually("the keyboard to keep its place", || browser.focused(), |focused| *focused == key);
     browser.press("Enter", 13);
     assert_says(&browser.shows("Causes for"), &["ImagePullBackOff", "rest – Not started"]);
     let elsewhere = "performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin)).length";

@@ -4,6 +4,12 @@ const PAUSE_MS = 1000;
 const PATIENCE_MS = 10000;
 
 /**
+ * The keyboard's place, for as long as the page lacks it: a link may be missing from one version.
+ * @type {{ focused: HTMLElement, place: number } | null}
+ */
+let keyboard = null;
+
+/**
  * What identifies a link or a folded list from one version of the page to the next.
  * @param {Element} element
  * @returns {string}
@@ -33,11 +39,16 @@ function swap(old, fresh) {
     twins(fresh, open).forEach((twin) => twin.setAttribute("open", ""));
   }
   const focused = document.activeElement;
-  const place = focused instanceof HTMLElement ? twins(old, focused).indexOf(focused) : -1;
+  if (focused instanceof HTMLElement && focused !== document.body) {
+    const place = twins(old, focused).indexOf(focused);
+    keyboard = place >= 0 ? { focused, place } : null;
+  }
   old.replaceWith(fresh);
-  if (focused && place >= 0) {
-    const candidates = twins(fresh, focused);
-    (candidates[place] ?? candidates[0])?.focus({ preventScroll: true });
+  if (keyboard) {
+    const candidates = twins(fresh, keyboard.focused);
+    const twin = candidates[keyboard.place] ?? candidates[0];
+    twin?.focus({ preventScroll: true });
+    if (twin) keyboard = null;
   }
 }
 

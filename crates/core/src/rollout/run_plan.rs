@@ -149,12 +149,12 @@ pub fn failed(run: &Run, reason: &str, message: &str, now: Timestamp) -> RunStat
     status
 }
 
-/// Sorts runs, oldest first. Times have whole seconds, within which the hub may start several.
+/// Sorts runs, oldest first. Times have whole seconds, within which a run that has no status yet came last.
 pub fn age(run: &Run) -> impl Ord + use<> {
     let number = |text: Option<&String>| text.and_then(|text| text.parse::<i64>().ok());
     let generation = number(run.metadata.annotations.as_ref().and_then(|all| all.get(GENERATION_ANNOTATION)));
     let revision = number(run.spec.resource_snapshot_index.as_ref()).or(revision(run)).unwrap_or(i64::MAX);
-    (run.metadata.creation_timestamp.clone(), revision, generation, run.metadata.name.clone())
+    (run.metadata.creation_timestamp.clone(), run.status.is_none(), revision, generation, run.metadata.name.clone())
 }
 
 /// The run that moves the placement: the newest that is running, or else the newest that was stopped.

@@ -22,6 +22,8 @@ impl Pass<'_> {
             () if returning => None,
             () if course.driver == Driver::Idle => Some(Wait::Run),
             () if !leaving && seat.target.is_none() => Some(Wait::Held),
+            // A newcomer would otherwise be sent objects that are about to be dropped.
+            () if seat.holding == Holding::Nothing && self.is_about_to_cut(course) => Some(Wait::Held),
             // Only the revision's number changes.
             () if matches!(seat.holding, Holding::Target(_)) => None,
             () if leaving && seat.departure == Some(Departure::FailedOver) && !self.schedule.fulfilled => {
@@ -32,6 +34,10 @@ impl Pass<'_> {
             () if course.driver == Driver::Pin => None,
             () => self.dependency_of(seat).or_else(|| self.window(seat)),
         }
+    }
+
+    fn is_about_to_cut(&self, course: Course) -> bool {
+        course.driver == Driver::Rolling && self.content().hold.is_none() && !self.is_current(course.revision)
     }
 
     fn window(&mut self, seat: &Seat) -> Option<Wait> {
