@@ -9,14 +9,14 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:06x}", rand::random_range(0..1 << 24))
 }
 
-/// The documents in YAML or JSON text, which may be indented as a whole.
+/// The documents in YAML or JSON text, as kubectl reads them. The text may be indented as a whole.
 #[track_caller]
 pub fn documents(source: &str) -> Vec<Value> {
     let indent_of = |line: &str| line.len() - line.trim_start_matches(' ').len();
     let indent = source.lines().filter(|line| !line.trim().is_empty()).map(indent_of).min().unwrap_or_default();
     let source: String = source.lines().flat_map(|line| [line.get(indent..).unwrap_or_default(), "\n"]).collect();
-    let options = serde_saphyr::options! { legacy_octal_numbers: true };
-    must("parse the YAML", serde_saphyr::from_str_multiple_with_options::<Value, _>(&source, options))
+    let documents = must("parse the YAML", fleetpost_core::yaml::read("", source.as_bytes()));
+    documents.into_iter().map(|document| document.object).collect()
 }
 
 /// One YAML document.

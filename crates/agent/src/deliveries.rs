@@ -10,7 +10,7 @@ use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::part::PartRef;
 use fleetpost_core::member::planner::{Order, Planner};
 use fleetpost_runtime::backoff;
-use fleetpost_runtime::client::{api, describe, status_code};
+use fleetpost_runtime::client::{api, describe, lost_a_race};
 use fleetpost_runtime::watch::{self, Config, Event, Lenient};
 use fleetpost_runtime::write::save_status;
 use futures::stream::AbortHandle;
@@ -233,7 +233,7 @@ impl<'a> Deliveries<'a> {
         let hub = &self.agent.hub;
         inbox.expect(async move {
             let saved = save_status::<Delivery>(hub, &metadata, &status).await.inspect_err(|error| {
-                if !matches!(status_code(error), Some(404 | 409)) {
+                if !lost_a_race(error) {
                     tracing::warn!(delivery = %name, cause = describe(error), "cannot write a status; retrying");
                 }
             });

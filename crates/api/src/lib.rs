@@ -10,6 +10,7 @@ pub mod apply;
 pub mod condition;
 pub mod crd;
 pub mod delivery;
+pub mod discovery;
 pub mod envelope;
 pub mod eviction;
 pub mod health_rule;

@@ -85,6 +85,11 @@ impl EnvelopeKey {
     }
 }
 
+/// By UID, so a later object of the same name owns nothing of an earlier one's.
+pub fn is_owned_by(metadata: &ObjectMeta, owner: &ObjectMeta) -> bool {
+    metadata.owner_references.iter().flatten().any(|reference| Some(&reference.uid) == owner.uid.as_ref())
+}
+
 fn write_name(f: &mut fmt::Formatter<'_>, namespace: Option<&str>, name: &str) -> fmt::Result {
     match namespace {
         Some(namespace) => write!(f, "{namespace}/{name}"),

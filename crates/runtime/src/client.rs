@@ -119,6 +119,11 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
     }
 }
 
+/// Whether another writer, or a deletion, got to the object first. That is routine, and calls for a fresh read.
+pub fn lost_a_race(error: &kube::Error) -> bool {
+    matches!(status_code(error), Some(404 | 409))
+}
+
 /// An error as people should read it: the API server's own message, or else the deepest cause.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = || std::iter::successors(Some(error), |error| error.source());

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use fleetpost_api::discovery::ResolveError;
 use fleetpost_api::reference::ResourceId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::ApiResource;
@@ -35,15 +36,6 @@ impl ServedKind {
             None => Api::all_with(client.clone(), &self.resource),
         }
     }
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ResolveError {
-    #[error("the cluster does not serve the kind {kind} in {api_version}")]
-    UnknownKind { api_version: String, kind: String },
-    /// Says nothing about whether the kind exists.
-    #[error("discovery of {api_version} failed: {cause}")]
-    Unavailable { api_version: String, cause: String },
 }
 
 /// Everything that a cluster serves, each kind in its preferred version.

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::backoff;
-use crate::client::{describe, status_code};
+use crate::client::{describe, lost_a_race};
 
 /// How long until a key should be looked at again if nothing else wakes it.
 pub type Outcome = anyhow::Result<Option<Duration>>;
@@ -172,8 +172,7 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
 
     fn log(&self, key: &K, error: &anyhow::Error) {
         let cause = describe(error.as_ref());
-        // Losing a race with another writer, or with a deletion, is routine.
-        if matches!(error.downcast_ref().and_then(status_code), Some(404 | 409)) && self.has_only_just_failed(key) {
+        if error.downcast_ref().is_some_and(lost_a_race) && self.has_only_just_failed(key) {
             tracing::debug!(queue = self.name, %key, cause, "conflict; retrying");
         } else {
             let step =

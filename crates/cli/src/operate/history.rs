@@ -6,7 +6,7 @@ use anyhow::Result;
 use fleetpost_api::Time;
 use fleetpost_api::names::label;
 use fleetpost_api::placement::Placement;
-use fleetpost_api::reference::Name;
+use fleetpost_api::reference::{Name, is_owned_by};
 use fleetpost_api::snapshot::{Failure, Snapshot, SnapshotSpec};
 use fleetpost_core::rollout::course::History;
 use fleetpost_core::text;
@@ -39,15 +39,9 @@ struct Revision<'a> {
 pub async fn read(reader: &Reader, placement: &Placement) -> Result<History> {
     let name = Name::of(&placement.metadata);
     let query = Query::within::<Snapshot>(name.namespace()).labelled(label::PARENT_PLACEMENT, &name.name);
-    let snapshots = reader.list::<Snapshot>(query).await?.into_iter().filter(|snapshot| {
-        snapshot
-            .metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|owner| Some(&owner.uid) == placement.metadata.uid.as_ref())
-    });
-    Ok(snapshots.map(|snapshot| (snapshot.spec.index, snapshot)).collect())
+    let mut snapshots = reader.list::<Snapshot>(query).await?;
+    snapshots.retain(|snapshot| is_owned_by(&snapshot.metadata, &placement.metadata));
+    Ok(snapshots.into_iter().map(|snapshot| (snapshot.spec.index, snapshot)).collect())
 }
 
 /// Revisions hold digests and no manifests, so this can name only the envelopes that differ.

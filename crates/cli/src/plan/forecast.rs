@@ -10,7 +10,7 @@ use fleetpost_api::member::MemberCluster;
 use fleetpost_api::names::label;
 use fleetpost_api::part::{Part, PartRef};
 use fleetpost_api::placement::Placement;
-use fleetpost_api::reference::Name;
+use fleetpost_api::reference::{Name, is_owned_by};
 use fleetpost_api::snapshot::{Snapshot, SnapshotSpec};
 use fleetpost_core::known::Known;
 use fleetpost_core::overrides::OverrideError;
@@ -158,14 +158,7 @@ impl<'a> Forecaster<'a> {
 
     async fn history(&self, placement: &Placement) -> Result<History> {
         let Name { namespace, name } = Name::of(&placement.metadata);
-        let is_own = |snapshot: &Snapshot| {
-            snapshot
-                .metadata
-                .owner_references
-                .iter()
-                .flatten()
-                .any(|owner| Some(&owner.uid) == placement.metadata.uid.as_ref())
-        };
+        let is_own = |snapshot: &Snapshot| is_owned_by(&snapshot.metadata, &placement.metadata);
         let snapshots = self.made_for::<Snapshot>(namespace.as_deref(), Some(&name)).await?;
         Ok(snapshots.into_iter().filter(is_own).map(|snapshot| (snapshot.spec.index, Arc::new(snapshot))).collect())
     }

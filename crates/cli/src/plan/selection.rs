@@ -44,13 +44,9 @@ impl Source for Reader<'_> {
     type Handle = Value;
     type Error = anyhow::Error;
 
-    async fn resolve(&mut self, selector: &ResourceSelector) -> Option<(Self::Kind, bool)> {
-        match self.hub.api.resolve(&selector.into()).await {
-            Ok((kind, _)) => return Some((kind.clone(), kind.namespaced)),
-            Err(error @ ResolveError::UnknownKind { .. }) => self.hold(Hold::invalid(error.to_string())),
-            Err(error) => self.hold(Hold::unreadable(error.to_string())),
-        }
-        None
+    async fn resolve(&mut self, selector: &ResourceSelector) -> Result<(Self::Kind, bool), ResolveError> {
+        let (kind, _) = self.hub.api.resolve(&selector.into()).await?;
+        Ok((kind.clone(), kind.namespaced))
     }
 
     async fn objects(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleetpost_api::ObjectMeta;
+use fleetpost_api::discovery::ResolveError;
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::placement::{Placement, ResourceSelector, SelectionScope};
 use fleetpost_api::reference::ResourceId;
@@ -27,8 +28,11 @@ pub trait Source {
     type Handle;
     type Error;
 
-    /// The selector's kind and whether it is namespaced; nothing, after a hold, if that cannot be told.
-    fn resolve(&mut self, selector: &ResourceSelector) -> impl Future<Output = Option<(Self::Kind, bool)>>;
+    /// The selector's kind and whether it is namespaced.
+    fn resolve(
+        &mut self,
+        selector: &ResourceSelector,
+    ) -> impl Future<Output = Result<(Self::Kind, bool), ResolveError>>;
 
     /// The objects of a kind in `namespace`, or only the one that has `name`.
     fn objects(
@@ -68,7 +72,9 @@ async fn find_for<S: Source>(
     index: usize,
 ) -> Result<Vec<Found<S::Handle>>, S::Error> {
     let selector = &placement.spec.resource_selectors[index];
-    let Some((kind, namespaced)) = source.resolve(selector).await else { return Ok(Vec::new()) };
+    let Ok((kind, namespaced)) = source.resolve(selector).await.map_err(|error| source.hold(error.into())) else {
+        return Ok(Vec::new());
+    };
     let Ok(namespace) = namespace_for(placement, selector, namespaced).map_err(|hold| source.hold(hold)) else {
         return Ok(Vec::new());
     };

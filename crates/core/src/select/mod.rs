@@ -5,6 +5,7 @@ mod strip;
 
 pub use find::{Found, Source, excess, find};
 use fleetpost_api::ObjectMeta;
+use fleetpost_api::discovery::ResolveError;
 use fleetpost_api::kinds::{self, FleetObject};
 use fleetpost_api::placement::{Placement, ResourceSelector, SelectionScope};
 use fleetpost_api::reference::ResourceId;
@@ -59,6 +60,15 @@ impl Hold {
 
     pub fn no_cluster(placement: &Placement) -> Self {
         Self::slip("NoClusterMatches", "The policy no longer matches any cluster", &kubectl("delete", placement))
+    }
+}
+
+impl From<ResolveError> for Hold {
+    fn from(error: ResolveError) -> Self {
+        match error {
+            ResolveError::UnknownKind { .. } => Self::invalid(error.to_string()),
+            ResolveError::Unavailable { .. } => Self::unreadable(error.to_string()),
+        }
     }
 }
 

@@ -7,13 +7,13 @@ use fleetpost_api::delivery::ObjectState;
 use fleetpost_api::names::label;
 use fleetpost_api::placement::{Placement, ReportBackDestination, StatusReportingScope};
 use fleetpost_api::placement_status::{PlacementStatus, StatusMirror};
-use fleetpost_api::reference::ResourceId;
+use fleetpost_api::reference::{ResourceId, is_owned_by};
 use fleetpost_core::digest;
 use fleetpost_core::fold::cluster;
 use kube::api::{DynamicObject, PostParams};
 
 use super::Pass;
-use super::revisions::{is_owned_by, owned};
+use super::revisions::owned;
 
 /// The digest of the status last copied onto each hub object.
 #[derive(Default)]

@@ -10,7 +10,7 @@ use fleetpost_core::fold::summary::Situation;
 use fleetpost_core::fold::{self, Phase, Verdict};
 use fleetpost_core::rollout::course::{Course, Driver};
 use fleetpost_core::rollout::run_plan::{INITIALIZED, PROGRESSING};
-use fleetpost_runtime::client::{describe, status_code};
+use fleetpost_runtime::client::{describe, lost_a_race};
 use kube::runtime::events::EventType;
 
 use super::{Pass, View, view};
@@ -115,8 +115,9 @@ impl Pass<'_> {
 
     /// A pass that cannot decide knows nothing of the present content, so an earlier Ready must not stand.
     pub(super) async fn retract_ready(&mut self, error: &anyhow::Error) -> anyhow::Result<()> {
-        let lost_a_race = matches!(error.downcast_ref().and_then(status_code), Some(404 | 409));
-        if lost_a_race || self.placement.status.as_ref().map(phase_of) != Some(Phase::Ready) {
+        if error.downcast_ref().is_some_and(lost_a_race)
+            || self.placement.status.as_ref().map(phase_of) != Some(Phase::Ready)
+        {
             return Ok(());
         }
         self.report_only(&Phase::Reconciling.because("HubError", describe(error.as_ref()))).await

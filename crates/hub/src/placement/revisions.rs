@@ -4,11 +4,11 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use fleetpost_api::ObjectMeta;
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::names::{annotation, label};
 use fleetpost_api::part::Part;
 use fleetpost_api::placement::{Placement, Rollback};
+use fleetpost_api::reference::is_owned_by;
 use fleetpost_api::snapshot::{Snapshot, SnapshotSpec};
 use fleetpost_core::overrides::OverrideError;
 use fleetpost_core::render::{OverridesPart, Rendered, Template};
@@ -55,10 +55,6 @@ impl Renderer {
         let render = || self.template.render(cluster).map(Arc::new).map_err(Arc::new);
         self.rendered.entry(self.template.signature(cluster)).or_insert_with(render).clone()
     }
-}
-
-pub fn is_owned_by(metadata: &ObjectMeta, owner: &ObjectMeta) -> bool {
-    metadata.owner_references.iter().flatten().any(|reference| Some(&reference.uid) == owner.uid.as_ref())
 }
 
 /// A new object that is deleted along with `owner`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::names::label;
 use fleetpost_api::placement::Placement;
-use fleetpost_api::reference::Name;
+use fleetpost_api::reference::{Name, is_owned_by};
 use fleetpost_api::staged::{Approval, ApprovalSpec, ApprovalStatus, Run, RunSpec, RunState, RunStatus};
 use fleetpost_core::rollout::course::{self, Course, Driver};
 use fleetpost_core::rollout::run_plan::{self, is_finished, is_planned};
@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::runtime::events::EventType;
 
 use super::Pass;
-use super::revisions::{is_owned_by, owned};
+use super::revisions::owned;
 use crate::coalesce;
 use crate::state::Hub;
 

@@ -29,13 +29,10 @@ impl Source for Reader<'_> {
     type Handle = Arc<ServedKind>;
     type Error = anyhow::Error;
 
-    async fn resolve(&mut self, selector: &ResourceSelector) -> Option<(Self::Kind, bool)> {
-        match self.hub.discovery.resolve(&selector.group, &selector.version, &selector.kind).await {
-            Ok(kind) => return Some((kind.clone(), kind.namespaced)),
-            Err(error @ ResolveError::UnknownKind { .. }) => self.hold_and_retry(Hold::invalid(error.to_string())),
-            Err(error) => self.hold_and_retry(Hold::unreadable(error.to_string())),
-        }
-        None
+    async fn resolve(&mut self, selector: &ResourceSelector) -> Result<(Self::Kind, bool), ResolveError> {
+        let resolved = self.hub.discovery.resolve(&selector.group, &selector.version, &selector.kind).await;
+        self.retry |= resolved.is_err();
+        resolved.map(|kind| (kind.clone(), kind.namespaced))
     }
 
     async fn objects(
