@@ -96,12 +96,7 @@ impl Cluster {
     /// Null if there is no such object.
     #[track_caller]
     pub fn get(&self, kind: &str, name: &str) -> Value {
-        must(&format!("get {kind} {name}"), self.try_get(kind, name))
-    }
-
-    #[track_caller]
-    pub fn try_get(&self, kind: &str, name: &str) -> Result<Value, Refusal> {
-        answer(self.rest.get(kind, name))
+        must(&format!("get {kind} {name}"), answer(self.rest.get(kind, name)))
     }
 
     #[track_caller]

@@ -32,6 +32,8 @@ pub mod label {
 }
 
 pub mod annotation {
+    /// kubectl's copy of the whole object, a Secret's values included.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     pub const PRUNE: &str = "fleetpost.dev/prune";
     pub const IGNORE_FIELDS: &str = "fleetpost.dev/ignore-fields";
     pub const RECREATE: &str = "fleetpost.dev/recreate";

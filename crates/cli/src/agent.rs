@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use fleetpost_core::labels;
 use fleetpost_runtime::client;
 use fleetpost_runtime::process::default_address;
 
 use crate::credential::{Link, Source};
+use crate::input::dns_label;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,17 +15,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The name of this cluster's MemberCluster; by default the one that `fleetpost join` stored
-    #[arg(long, value_name = "NAME", env = "MEMBER_CLUSTER_NAME", value_parser = cluster_name)]
+    #[arg(long, value_name = "NAME", env = "MEMBER_CLUSTER_NAME", value_parser = dns_label)]
     cluster_name: Option<String>,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value_t = default_address(8081))]
     listen: SocketAddr,
     #[command(flatten)]
     hub: Source,
-}
-
-fn cluster_name(name: &str) -> Result<String, String> {
-    labels::check_dns_label(name).map(|()| name.to_owned())
 }
 
 pub fn run(Args { kubeconfig, cluster_name, listen, hub }: Args) -> anyhow::Result<()> {

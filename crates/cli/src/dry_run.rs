@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use fleetpost_api::names::annotation::LAST_APPLIED;
 use fleetpost_api::reference::ResourceId;
 use fleetpost_core::admission::Type;
 use fleetpost_core::known::Known;
 use fleetpost_core::manifest::Identity;
-use fleetpost_core::pack::LAST_APPLIED;
 use fleetpost_core::yaml::Document;
 use fleetpost_runtime::discovery::{Discovery, ResolveError, ServedKind};
 use kube::Client;

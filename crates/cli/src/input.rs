@@ -1,14 +1,20 @@
-//! Manifests from files, folders and standard input.
+//! What users pass in: names, and manifests from files, folders and standard input.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fleetpost_core::labels;
 use fleetpost_core::yaml::{self, Document, MAX_BYTES, YamlError};
 use walkdir::WalkDir;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+
+/// The parser of a flag.
+pub fn dns_label(text: &str) -> Result<String, String> {
+    labels::check_dns_label(text).map(|()| text.to_owned())
+}
 
 /// Every object, or the first error.
 pub fn documents(paths: &[PathBuf]) -> Result<Vec<Document>> {

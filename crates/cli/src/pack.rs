@@ -7,7 +7,7 @@ use fleetpost_api::LabelSelector;
 use fleetpost_core::pack::{self, Options, Outcome};
 use fleetpost_core::{labels, yaml};
 
-use crate::input;
+use crate::input::{self, dns_label};
 use crate::output::{self, Exit, Tone, remark};
 
 #[derive(clap::Args)]
@@ -34,10 +34,6 @@ pub struct UnpackArgs {
     /// Files or folders with envelopes and the Secrets that they take values from, or - for standard input
     #[arg(required = true, value_name = "FILE|DIR|-")]
     paths: Vec<PathBuf>,
-}
-
-fn dns_label(text: &str) -> Result<String, String> {
-    labels::check_dns_label(text).map(|()| text.to_owned())
 }
 
 pub fn run(Args { paths, name, namespace, tenant, cluster_selector }: Args) -> Result<Exit> {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use fleetpost_core::text;
 use fleetpost_sandbox::supervisor;
 
 #[derive(Subcommand)]
@@ -38,7 +39,7 @@ pub struct Folder {
 pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Up(Fleet { members, folder: Folder { dir } }) => {
-            eprintln!("Starting a hub and {members} member cluster{}...", if members == 1 { "" } else { "s" });
+            eprintln!("Starting a hub and {}...", text::count(members.into(), "member cluster"));
             supervisor::up(&current_exe()?, members.into(), &dir).await?;
             println!("The sandbox is up. Its kubeconfigs:\n  {}", dir.join("hub.kubeconfig").display());
             for number in 1..=members {

@@ -13,13 +13,13 @@ pub use order::{is_built_in, tier};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::text;
+use crate::{labels, text};
 
 pub const DECODING_ERRED: &str = "DecodingErred";
-pub const FOUND_GENERATE_NAME: &str = "FoundGenerateName";
+const FOUND_GENERATE_NAME: &str = "FoundGenerateName";
 pub const SCOPE_MISMATCH: &str = "ScopeMismatch";
-pub const DUPLICATED: &str = "Duplicated";
-pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
+const DUPLICATED: &str = "Duplicated";
+const INVALID_ANNOTATION: &str = "InvalidAnnotation";
 
 pub const MAX_DEPTH: usize = 100;
 
@@ -144,7 +144,7 @@ pub fn check_structure(item: &Item) -> Result<Directives, Fault> {
     if name == "." || name == ".." || name.contains(['/', '%']) {
         return malformed(format!("metadata.name {name:?} may not be \".\" or \"..\", or contain \"/\" or \"%\""));
     }
-    if !is_blank(&metadata["namespace"]) && !namespace.is_some_and(|namespace| is_dns_label(&namespace)) {
+    if !is_blank(&metadata["namespace"]) && namespace.is_none_or(|name| labels::check_dns_label(&name).is_err()) {
         let shown = text::clip(&metadata["namespace"].to_string(), 100);
         return malformed(format!("metadata.namespace {shown} is not the name of a namespace"));
     }
@@ -271,11 +271,6 @@ pub(crate) fn is_deeper_than(value: &Value, levels: usize) -> bool {
         Value::Object(map) => map.values().any(|child| is_deeper_than(child, levels - 1)),
         _ => false,
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    text.len() <= 63 && text.bytes().all(is_allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
 #[cfg(test)]

@@ -2,9 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::iter::Sum;
-use std::ops::{Add, AddAssign, Sub, SubAssign};
-use std::str::FromStr;
+use std::ops::{Add, Sub};
 
 const NANOS: i128 = 1_000_000_000;
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -23,8 +21,6 @@ pub struct Quantity {
 pub struct NotAQuantity(String);
 
 impl Quantity {
-    pub const ZERO: Self = Self { nanos: 0, binary: false };
-
     pub fn parse(text: &str) -> Result<Self, NotAQuantity> {
         read(text).ok_or_else(|| NotAQuantity(crate::text::clip(text, 64)))
     }
@@ -66,20 +62,6 @@ fn read(text: &str) -> Option<Quantity> {
         None => 1,
     };
     Some(Quantity { nanos: if text.starts_with('-') { -nanos } else { nanos }, binary: twos > 0 })
-}
-
-impl FromStr for Quantity {
-    type Err = NotAQuantity;
-
-    fn from_str(text: &str) -> Result<Self, NotAQuantity> {
-        Self::parse(text)
-    }
-}
-
-impl From<i64> for Quantity {
-    fn from(whole: i64) -> Self {
-        Self { nanos: i128::from(whole) * NANOS, binary: false }
-    }
 }
 
 /// Kubernetes' canonical form: the largest suffix that leaves a whole number.
@@ -135,30 +117,12 @@ impl Sub for Quantity {
     }
 }
 
-impl AddAssign for Quantity {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl SubAssign for Quantity {
-    fn sub_assign(&mut self, other: Self) {
-        *self = *self - other;
-    }
-}
-
-impl Sum for Quantity {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::ZERO, Add::add)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn quantity(text: &str) -> Quantity {
-        text.parse().unwrap()
+        Quantity::parse(text).unwrap()
     }
 
     #[test]
@@ -196,8 +160,8 @@ mod tests {
     #[test]
     fn arithmetic_is_exact() {
         assert_eq!(quantity("0.1") + quantity("0.2"), quantity("300m"));
-        assert_eq!(([quantity("1Gi"); 3].into_iter().sum::<Quantity>() - quantity("512Mi")).to_string(), "2560Mi");
-        assert!(quantity("1G") < quantity("1Gi") && quantity("1Ki") == Quantity::from(1024));
+        assert_eq!((quantity("1Gi") + quantity("2Gi") - quantity("512Mi")).to_string(), "2560Mi");
+        assert!(quantity("1G") < quantity("1Gi") && quantity("1Ki") == quantity("1024"));
         assert!(quantity("1e29") + quantity("1e29") > quantity("1e29"));
     }
 }

@@ -72,7 +72,7 @@ impl Template {
 
     /// Equal for clusters that render alike.
     pub fn signature(&self, cluster: &Cluster) -> String {
-        if self.overrides.is_empty() { String::new() } else { overrides::signature(&self.overrides, cluster) }
+        overrides::signature(&self.overrides, cluster)
     }
 
     pub fn render(&self, cluster: &Cluster) -> Result<Rendered, OverrideError> {

@@ -6,7 +6,7 @@ use fleetpost_api::part::{Fault, Item, Reach};
 use fleetpost_api::reference::{EnvelopeKey, Name, ResourceId};
 use serde_json::{Map, Value};
 
-pub const DATA_FROM_FAILED: &str = "DataFromFailed";
+const DATA_FROM_FAILED: &str = "DataFromFailed";
 
 pub fn reach(envelope: &Envelope) -> Reach {
     match &envelope.metadata.namespace {

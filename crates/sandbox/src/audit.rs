@@ -29,7 +29,6 @@ pub(crate) fn policy() -> Value {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub user: String,
-    pub impersonated: String,
     pub user_agent: String,
     /// `get`, `list`, `watch`, `create`, `update`, `patch` (which includes apply), `delete` or `deletecollection`.
     pub verb: String,
@@ -60,7 +59,6 @@ impl Request {
         let repeated = event["verb"] == "watch" && event["stage"] != "ResponseStarted";
         (!repeated).then(|| Self {
             user: text("/user/username"),
-            impersonated: text("/impersonatedUser/username"),
             user_agent: text("/userAgent"),
             verb: text("/verb"),
             resource: text("/objectRef/resource"),

@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result};
+use fleetpost_api::names::SYSTEM_NAMESPACE;
 use futures::future::{try_join, try_join_all};
 use serde_json::{Value, json};
 
@@ -16,8 +17,6 @@ use crate::credentials::write_private;
 use crate::node::StandIn;
 use crate::process::{Group, Launcher};
 use crate::{ControlPlane, Port, Process, http_get, until};
-
-const SYSTEM_NAMESPACE: &str = "fleet-system";
 
 /// The folders that a fleet makes in [`Options::dir`].
 pub(crate) const STATE: &str = "state";

@@ -9,7 +9,7 @@ pub mod conditions;
 mod control_plane;
 mod credentials;
 mod fleet;
-pub mod node;
+mod node;
 mod port;
 mod process;
 mod rest;

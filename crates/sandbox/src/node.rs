@@ -13,13 +13,13 @@ use tokio::task::JoinHandle;
 
 use crate::{Refusal, Rest};
 
-pub const NAME: &str = "sandbox-node";
+const NAME: &str = "sandbox-node";
 
 /// On a pod, or on the template that it comes from:
 /// - `fail`: the pod fails, or crashes in a loop if its restart policy says to restart it;
 /// - `unready`: it runs but is not ready;
 /// - `run`: it runs and is ready, even if it is a Job's.
-pub const BEHAVIOR_ANNOTATION: &str = "sandbox.fleetpost.dev/behavior";
+const BEHAVIOR_ANNOTATION: &str = "sandbox.fleetpost.dev/behavior";
 
 const LABELS: [(&str, &str); 3] =
     [("kubernetes.io/hostname", NAME), ("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];

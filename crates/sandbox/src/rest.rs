@@ -196,8 +196,7 @@ impl Rest {
         Ok(known())
     }
 
-    /// Reads the cluster's kinds again. A kind that is not known does this by itself.
-    pub async fn discover(&self) -> Result<()> {
+    async fn discover(&self) -> Result<()> {
         let core = self.client.list_core_api_versions_aggregated().await?;
         let groups = self.client.list_api_groups_aggregated().await?;
         let mut kinds = Vec::new();

@@ -98,6 +98,14 @@ impl Column {
         Self { name: name.to_owned(), revision, state: other_keys.state, keys: BTreeMap::new(), other_keys }
     }
 
+    /// The heading of one of [`Grid::groups`].
+    pub fn heading(group: &[&Self]) -> String {
+        match group.len() {
+            1 => group[0].name.clone(),
+            size => format!("{} +{}", group[0].name, size - 1),
+        }
+    }
+
     pub fn cell(&self, key: &str) -> &Cell {
         self.keys.get(key).unwrap_or(&self.other_keys)
     }

@@ -13,7 +13,7 @@ use fleetpost_api::names::annotation;
 use fleetpost_api::placement::{Placement, ResourceSelector, SelectionScope, StrategyType};
 use fleetpost_api::placement_status::{ClusterCounts, PlacementStatus};
 use fleetpost_api::reference::Name;
-use fleetpost_api::staged::Run;
+use fleetpost_api::staged::{Run, RunState};
 use fleetpost_core::fold::{Phase, Verdict};
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
@@ -165,7 +165,7 @@ pub async fn seats(reader: &Reader, placement: &Placement) -> Result<Vec<Seat>> 
 /// Marks the seats that hold the revision that the hub is rolling out. Its status may be a moment behind them.
 fn aim(seats: &mut [Seat], placement: &Placement, summary: &Summary, run: Option<&Run>) {
     let newest_held = seats.iter().filter(|seat| seat.pick.is_some()).filter_map(Seat::revision).max();
-    let started = run.filter(|run| run_plan::is_planned(run) && run.spec.state != Default::default());
+    let started = run.filter(|run| run_plan::is_planned(run) && run.spec.state != RunState::Initialize);
     let target = summary.pinned_revision.or(match placement.spec.strategy.type_ {
         StrategyType::RollingUpdate => summary.revision.max(newest_held),
         StrategyType::External => summary.revision.or(started.and_then(run_plan::revision)).or(newest_held),

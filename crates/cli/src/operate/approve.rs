@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::json;
 
-use super::target::{Timeout, amend, checked, placement_name, spells};
+use super::edit::amend;
+use super::target::{Timeout, checked, placement_name, spells};
 use crate::connection::Connection;
 use crate::fleet::{Detail, Reader};
 use crate::output::{self, Exit};

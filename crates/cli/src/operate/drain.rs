@@ -18,7 +18,8 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::json;
 
-use super::target::{Timeout, amend, checked};
+use super::edit::amend;
+use super::target::{Timeout, checked};
 use crate::connection::Connection;
 use crate::fleet::{Query, Reader};
 use crate::output::{self, Exit, Tone, harmless, remark};

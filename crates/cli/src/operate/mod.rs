@@ -2,6 +2,7 @@
 
 mod approve;
 mod drain;
+mod edit;
 mod explain;
 mod history;
 mod orphans;

@@ -14,7 +14,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde_json::json;
 
-use super::target::{Timeout, amend, placement_name};
+use super::edit::amend;
+use super::target::{Timeout, placement_name};
 use crate::connection::Connection;
 use crate::fleet::{Query, Reader};
 use crate::output::{self, Cell, Exit, Output, Table, Tone, remark};

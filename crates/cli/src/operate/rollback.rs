@@ -8,8 +8,9 @@ use fleetpost_core::rollout::course::History;
 use fleetpost_core::text;
 use serde_json::json;
 
+use super::edit::merge;
 use super::history;
-use super::target::{Target, Timeout, merge};
+use super::target::{Target, Timeout};
 use super::wait::{self, Goal};
 use crate::fleet::{self, Reader, Summary};
 use crate::output::{self, Exit, Tone, remark};

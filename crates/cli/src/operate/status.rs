@@ -139,12 +139,8 @@ fn placement(Detail { summary, grid, run, notes, .. }: &Detail, wide: bool) -> S
 fn keys(grid: &Grid, wide: bool) -> String {
     let groups = grid.groups(MOST_COLUMNS);
     let (groups, omitted) = groups.split_at(groups.len().min(room(wide, MOST_COLUMNS)));
-    let heading = |group: &Vec<&Column>| match group.len() {
-        1 => group[0].name.clone(),
-        size => format!("{} +{}", group[0].name, size - 1),
-    };
     let fixed = ["KEY", "AVAILABLE"].into_iter().chain(wide.then_some("OBJECT")).map(str::to_owned);
-    let mut table = Table::new(fixed.chain(groups.iter().map(heading)));
+    let mut table = Table::new(fixed.chain(groups.iter().map(|group| Column::heading(group))));
     for key in grid.keys.iter().take(room(wide, MOST_ROWS)) {
         let fixed = [Cell::from(&key.name), format!("{}/{}", key.available, key.clusters).into()];
         let states = groups.iter().map(|group| group[0].cell(&key.name).state).map(|state| tone(state).cell(state));

@@ -4,7 +4,8 @@ use anyhow::Result;
 use fleetpost_api::placement::Placement;
 use serde_json::json;
 
-use super::target::{Target, merge};
+use super::edit::merge;
+use super::target::Target;
 use crate::output::{self, Exit};
 
 pub async fn run(target: Target, suspend: bool) -> Result<Exit> {

@@ -1,16 +1,13 @@
-//! Arguments that several commands share, and the edits that they make.
+//! Arguments that several commands share.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fleetpost_api::kinds::{CLUSTER_PLACEMENT, FleetObject, Kind, PLACEMENT};
+use fleetpost_api::kinds::{CLUSTER_PLACEMENT, Kind, PLACEMENT};
 use fleetpost_api::reference::Name;
 use fleetpost_core::labels::check_dns_subdomain;
-use fleetpost_runtime::client::{api, status_code};
 use jiff::SignedDuration;
 use kube::Client;
-use kube::api::{Patch, PatchParams};
-use serde_json::Value;
 
 use crate::connection::Connection;
 
@@ -74,31 +71,5 @@ impl Timeout {
     /// For work that waits for nothing but the API server.
     pub async fn require<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.limit(work).await?.context("the hub did not answer in time")
-    }
-}
-
-fn own_edit() -> PatchParams {
-    PatchParams { field_manager: Some("fleetpost-cli".to_owned()), ..PatchParams::default() }
-}
-
-pub async fn merge<K: FleetObject>(client: &Client, name: &Name, changes: &Value) -> kube::Result<K> {
-    api::<K>(client, name.namespace()).patch(&name.name, &own_edit(), &Patch::Merge(changes)).await
-}
-
-/// Merges in the changes that `edit` works out from the object, afresh if someone else has changed it meanwhile.
-/// Changes to `status` go to that subresource.
-pub async fn amend<K: FleetObject>(client: &Client, name: &Name, edit: impl Fn(&K) -> Value) -> kube::Result<K> {
-    let api = api::<K>(client, name.namespace());
-    loop {
-        let object = api.get(&name.name).await?;
-        let mut changes = edit(&object);
-        changes["metadata"]["resourceVersion"] = object.meta().resource_version.clone().into();
-        let result = match changes.get("status") {
-            Some(_) => api.patch_status(&name.name, &own_edit(), &Patch::Merge(&changes)).await,
-            None => merge(client, name, &changes).await,
-        };
-        if result.as_ref().err().and_then(status_code) != Some(409) {
-            return result;
-        }
     }
 }

@@ -12,7 +12,8 @@ use fleetpost_runtime::client::{describe, status_code};
 use kube::Client;
 use serde_json::json;
 
-use super::target::{Target, Timeout, merge};
+use super::edit::merge;
+use super::target::{Target, Timeout};
 use super::words;
 use crate::fleet::{Detail, Reader, Summary};
 use crate::output::{self, Exit, Tone, harmless, remark};

@@ -96,7 +96,7 @@ impl FutureHub {
     }
 
     /// Whether the object goes with its Namespace or its CRD.
-    pub fn is_swept(&self, plural: &str, object: &ResourceId) -> bool {
+    fn is_swept(&self, plural: &str, object: &ResourceId) -> bool {
         self.edits.iter().filter(|(_, edit)| edit.new.is_none()).any(|(deleted, _)| {
             deleted.is_namespace() && object.namespace.as_ref() == Some(&deleted.name)
                 || deleted.is_definition() && deleted.name == format!("{plural}.{}", object.group)

@@ -6,6 +6,7 @@ mod outlook;
 mod print;
 pub mod render;
 mod selection;
+mod touched;
 
 use anyhow::{Result, ensure};
 

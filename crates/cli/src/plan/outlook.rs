@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::forecast::{Forecast, Forecaster, Target};
 use super::future::{FutureHub, decode};
-use super::selection::Touched;
+use super::touched::Touched;
 
 #[derive(Serialize)]
 pub struct Plan {

@@ -68,10 +68,6 @@ fn heat_map(grid: &Grid, address: &Address) -> Markup {
     let (groups, more_groups) = paged("columns", &groups, COLUMNS, address);
     let (keys, more_keys) = paged("keys", &grid.keys, ROWS, address);
     let to_causes = |key, cluster| format!("{}#causes", address.narrowed(key, cluster).link());
-    let label = |group: &[&Column]| match group.len() {
-        1 => group[0].name.clone(),
-        size => format!("{} +{}", group[0].name, size - 1),
-    };
     let shown: BTreeSet<_> =
         keys.iter().flat_map(|key| groups.iter().map(|group| group[0].cell(&key.name).state)).collect();
     html! {
@@ -82,7 +78,7 @@ fn heat_map(grid: &Grid, address: &Address) -> Markup {
                 th scope="col" { "Key" }
                 th scope="col" { "Available" }
                 @for group in groups {
-                    th.cluster scope="col" { a href=(to_causes(None, Some(&group[0].name))) { (label(group)) } }
+                    th.cluster scope="col" { a href=(to_causes(None, Some(&group[0].name))) { (Column::heading(group)) } }
                 }
             } }
             tbody { @for key in keys { tr {
@@ -90,7 +86,7 @@ fn heat_map(grid: &Grid, address: &Address) -> Markup {
                 td { (key.available) "/" (key.clusters) }
                 @for group in groups {
                     @let cell = group[0].cell(&key.name);
-                    td.cell.(cell.state) title={ (label(group)) ": " (cell.state) " " (cell.reason) } {
+                    td.cell.(cell.state) title={ (Column::heading(group)) ": " (cell.state) " " (cell.reason) } {
                         span role="img" aria-label=(cell.state) { (sign(cell.state)) }
                     }
                 }

@@ -2,11 +2,10 @@
 
 use fleetpost_api::overrides::{Override, OverrideRule, OverrideSpec, OverrideType, PatchOp, PatchOperation};
 use fleetpost_api::placement::{ResourceSelector, Scope};
-use serde_json::Value;
 
 use super::{Faults, repeats};
 use crate::labels;
-use crate::manifest::MAX_DEPTH;
+use crate::manifest::{MAX_DEPTH, is_deeper_than};
 use crate::overrides::check_variables;
 
 /// On the hub, or in one namespace.
@@ -92,6 +91,7 @@ fn check_rule(faults: &mut Faults, path: &str, rule: &OverrideRule) {
 
 fn check_operation(PatchOperation { op, path, value }: &PatchOperation) -> Result<(), String> {
     let segments: Vec<_> = path.strip_prefix('/').ok_or("the path must start with /")?.split('/').collect();
+    let room = MAX_DEPTH.checked_sub(segments.len());
     let fault = match segments[..] {
         _ if segments.iter().any(|segment| segment.trim().is_empty()) => "the path has a blank segment",
         _ if path.split('~').skip(1).any(|rest| !rest.starts_with(['0', '1'])) => {
@@ -102,18 +102,10 @@ fn check_operation(PatchOperation { op, path, value }: &PatchOperation) -> Resul
             "of metadata, only labels and annotations can be overridden"
         }
         _ if *op == PatchOp::Remove && value.as_ref().is_some_and(|value| value != "") => "remove takes no value",
-        _ if segments.len() + value.as_ref().map_or(0, depth) > MAX_DEPTH => {
+        _ if room.is_none_or(|room| value.iter().any(|value| is_deeper_than(value, room))) => {
             return Err(format!("the path and the value nest more than {MAX_DEPTH} levels deep"));
         }
         _ => return value.iter().try_for_each(check_variables),
     };
     Err(fault.to_owned())
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(list) => 1 + list.iter().map(depth).max().unwrap_or(0),
-        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
 }

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleetpost_api::LabelSelector;
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::kinds::{FleetObject, Kind};
+use fleetpost_api::names::annotation::LAST_APPLIED;
 use fleetpost_api::names::{SYSTEM_NAMESPACE, label};
 use fleetpost_api::part::{Item, Reach};
 use fleetpost_api::placement::Placement;
@@ -28,9 +29,8 @@ use crate::{digest, text};
 
 /// On every cluster already, and so never wrapped unasked.
 const STANDING_NAMESPACES: [&str; 5] = ["default", "kube-node-lease", "kube-public", "kube-system", SYSTEM_NAMESPACE];
-/// What an exported object says of the cluster that it came from. The annotation may hold a Secret's values.
+/// What an exported object says of the cluster that it came from.
 const EXPORTED_METADATA: [&str; 5] = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Clone, Debug, Default)]

@@ -43,9 +43,7 @@ pub fn judge(placement: Option<&PlacementSpec>, seats: &[Seat], cluster: &str, b
     let Some(budget) = budget.filter(|_| !serves_nothing) else { return Verdict::Evict };
 
     let picked = || seats.iter().filter(|seat| seat.pick.is_some());
-    let available = picked()
-        .filter(|seat| !seat.is_silent() && seat.holding.progress().is_some_and(Progress::is_available))
-        .count();
+    let available = picked().filter(|seat| seat.is_serving()).count();
     let wanted = placement.policy.number_of_clusters.map(|number| number as usize);
     // Clusters that earlier evictions emptied are missing, even while no replacement has been picked.
     let total = picked().count() + seats.iter().filter(|seat| seat.departure == Some(Departure::Evicted)).count();

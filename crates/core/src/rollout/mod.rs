@@ -103,6 +103,16 @@ impl Seat {
         self.silent_since.is_some()
     }
 
+    /// Whether the cluster is no longer picked, and still holds the placement.
+    pub fn is_leaving(&self) -> bool {
+        self.pick.is_none() && self.holding != Holding::Nothing
+    }
+
+    /// Whether the cluster is known to be available, with whatever it holds.
+    pub fn is_serving(&self) -> bool {
+        !self.is_silent() && self.holding.progress().is_some_and(Progress::is_available)
+    }
+
     /// The Delivery, if it orders objects to be present.
     pub fn present(&self) -> Option<&Delivery> {
         self.delivery.as_deref().filter(|delivery| delivery.spec.state == DeliveryState::Present)

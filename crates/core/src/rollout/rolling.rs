@@ -16,10 +16,6 @@ pub fn is_disrupted(seat: &Seat, limits: &Limits) -> bool {
     }
 }
 
-fn is_serving(seat: &Seat) -> bool {
-    !seat.is_silent() && seat.holding.progress().is_some_and(Progress::is_available)
-}
-
 /// Marks each seat that nothing else keeps waiting.
 pub fn plan(seats: &mut [Seat], limits: &Limits) {
     let count = |seats: &[Seat], picked: bool, test: &dyn Fn(&Seat) -> bool| {
@@ -33,15 +29,13 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
     // A pick that waits for a window or a dependency replaces nothing yet.
     let gated =
         count(seats, true, &|seat| seat.holding == Holding::Nothing && !seat.is_silent() && seat.wait.is_some());
-    let mut spare = count(seats, false, &is_serving);
+    let mut spare = count(seats, false, &Seat::is_serving);
 
     // Removals come first, so that a move is not starved by updates.
-    for seat in
-        seats.iter_mut().filter(|seat| seat.pick.is_none() && seat.holding != Holding::Nothing && seat.wait.is_none())
-    {
+    for seat in seats.iter_mut().filter(|seat| seat.is_leaving() && seat.wait.is_none()) {
         if seat.departure == Some(Departure::FailedOver) && disrupted + tolerated + empty > 0 {
             seat.wait = Some(Wait::Replacement);
-        } else if !is_serving(seat) {
+        } else if !seat.is_serving() {
             seat.step = Step::Withdraw;
         } else if spare > gated && disrupted + empty < limits.max_unavailable + spare {
             seat.step = Step::Withdraw;

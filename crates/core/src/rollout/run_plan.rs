@@ -9,8 +9,8 @@ use fleetpost_api::placement::Placement;
 use fleetpost_api::staged::{Run, RunCluster, RunState, RunStatus, StageStatus, StagedStrategySpec, Task, TaskStatus};
 use jiff::Timestamp;
 
+use super::Seat;
 use super::course::{Course, Driver};
-use super::{Holding, Seat};
 use crate::{digest, labels, text};
 
 pub const INITIALIZED: &str = "Initialized";
@@ -91,7 +91,7 @@ pub fn plan(
     if !unstaged.is_empty() {
         message += &format!(". In no stage, and updated once the run has succeeded: {}", text::list(unstaged));
     }
-    let leaving = seats.iter().filter(|seat| seat.pick.is_none() && seat.holding != Holding::Nothing);
+    let leaving = seats.iter().filter(|seat| seat.is_leaving());
     Ok(RunStatus {
         policy_snapshot_index_used: None,
         conditions: conditions(run, now).set(INITIALIZED, true, "UpdateRunInitializedSuccessfully", message).finish(),

@@ -173,11 +173,11 @@ impl Stepper<'_> {
             self.end(stage, "StageUpdatingSucceeded");
             return None;
         };
-        match halt.words() {
-            (_, "Progressing" | "Stuck", message) => {
+        match (&halt, halt.words()) {
+            (Halt::Updating(message) | Halt::Stuck(message), _) => {
                 self.amend(&mut stage.conditions, PROGRESSING, true, "StageUpdatingStarted", message);
             }
-            (truth, word, message) => {
+            (_, (truth, word, message)) => {
                 self.amend(&mut stage.conditions, PROGRESSING, truth, &format!("StageUpdating{word}"), message)
             }
         }

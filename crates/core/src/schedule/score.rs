@@ -45,5 +45,5 @@ impl<'a> Scorer<'a> {
 }
 
 fn property(cluster: &Cluster, name: &str) -> Option<Quantity> {
-    cluster.properties.get(name)?.parse().ok()
+    Quantity::parse(cluster.properties.get(name)?).ok()
 }

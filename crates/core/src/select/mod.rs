@@ -98,12 +98,12 @@ pub fn is_placeable_kind(group: &str, kind: &str) -> bool {
 }
 
 /// Namespaces that every cluster has for its own use, which are never placed whole.
-pub fn is_reserved_namespace(name: &str) -> bool {
+fn is_reserved_namespace(name: &str) -> bool {
     name == "default" || name.starts_with("kube-") || name.starts_with("fleet-")
 }
 
 /// Whether an object is one that each cluster makes for itself. `has_service` is asked about Endpoints.
-pub fn is_generated(group: &str, kind: &str, metadata: &ObjectMeta, has_service: impl FnOnce(&str) -> bool) -> bool {
+fn is_generated(group: &str, kind: &str, metadata: &ObjectMeta, has_service: impl FnOnce(&str) -> bool) -> bool {
     let name = metadata.name.as_deref().unwrap_or_default();
     let has =
         |map: &Option<std::collections::BTreeMap<String, String>>, key| map.iter().any(|map| map.contains_key(key));
@@ -120,6 +120,14 @@ pub fn is_generated(group: &str, kind: &str, metadata: &ObjectMeta, has_service:
 
 /// Marks a Secret as a ServiceAccount's token.
 pub const TOKEN_ANNOTATION: &str = "kubernetes.io/service-account.name";
+
+/// The namespace in which a placement's selectors of namespaced kinds are resolved.
+pub fn selected_namespace(placement: &Placement) -> Option<&str> {
+    let enters = |selector: &&ResourceSelector| {
+        selector.is_namespace() && selector.selection_scope == SelectionScope::NamespaceWithResourceSelectors
+    };
+    placement.metadata.namespace.as_deref().or_else(|| placement.spec.resource_selectors.iter().find(enters)?.name())
+}
 
 /// The namespace in which a selector looks, given whether its kind is namespaced.
 pub fn namespace_for<'a>(
@@ -145,15 +153,9 @@ pub fn namespace_for<'a>(
             Err(Hold::invalid(format!("{kind} is cluster-scoped, so a ResourcePlacement cannot select it")))
         }
         (None, false) => Ok(None),
-        (None, true) => {
-            let mut selectors = placement.spec.resource_selectors.iter();
-            let host = selectors.find(|other| {
-                other.is_namespace() && other.selection_scope == SelectionScope::NamespaceWithResourceSelectors
-            });
-            host.and_then(ResourceSelector::name).map(Some).ok_or_else(|| {
-                Hold::invalid(format!("{kind} is namespaced; select its Namespace, or use a ResourcePlacement"))
-            })
-        }
+        (None, true) => selected_namespace(placement).map(Some).ok_or_else(|| {
+            Hold::invalid(format!("{kind} is namespaced; select its Namespace, or use a ResourcePlacement"))
+        }),
     }
 }
 

@@ -1,10 +1,11 @@
 //! Removing from a plain hub object what the hub itself added.
 
+use fleetpost_api::names::annotation::LAST_APPLIED;
 use fleetpost_api::reference::ResourceId;
 use serde_json::Value;
 
 const HUB_ANNOTATIONS: &[&str] = &[
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     "pv.kubernetes.io/bind-completed",

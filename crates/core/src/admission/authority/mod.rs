@@ -16,8 +16,9 @@ use fleetpost_api::reference::Name;
 
 pub use self::envelopes::{bound_roles, envelope};
 pub use self::rbac::{Role, RoleName};
-pub use self::selectors::{override_needs, placement, selected_namespace};
+pub use self::selectors::{override_needs, placement};
 use super::{Served, Type};
+pub use crate::select::selected_namespace;
 
 const ANY: &str = "*";
 

@@ -10,15 +10,8 @@ use super::rbac::{self, RoleName};
 use super::{ANY, Need, Right, Target, WRITE, distinct};
 use crate::admission::Served;
 use crate::admission::overrides::selector_path;
+use crate::select::selected_namespace;
 use crate::unwrap;
-
-/// The namespace in which a placement's selectors of namespaced kinds are resolved.
-pub fn selected_namespace(placement: &Placement) -> Option<&str> {
-    let enters = |selector: &&ResourceSelector| {
-        selector.is_namespace() && selector.selection_scope == SelectionScope::NamespaceWithResourceSelectors
-    };
-    placement.metadata.namespace.as_deref().or_else(|| placement.spec.resource_selectors.iter().find(enters)?.name())
-}
 
 /// A placement can send Secrets to a cluster where its author can read them. `envelopes` are those that it selects
 /// by their kind; one that gains a Secret later has an author of its own.
