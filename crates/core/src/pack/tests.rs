@@ -160,3 +160,13 @@ fn a_key_never_moves_between_envelopes_that_both_stay() {
     }
     assert_eq!(packed(&input.into_iter().rev().collect::<Vec<_>>(), &options).objects, packs[4].objects);
 }
+
+#[test]
+fn a_null_field_of_an_envelope_counts_as_absent_on_unpacking() {
+    let manifest = config_map("a", json!({}));
+    let mut envelope = object("placement.kubernetes-fleet.io/v1", "ResourceEnvelope", "e", json!({}));
+    envelope["data"] = Value::Null;
+    envelope["spec"] = json!({"manifests": {"k": {"data": manifest, "bypassValidation": null}}});
+    let unpacked = unpack(&documents(&[envelope]));
+    assert_eq!((unpacked.faults, unpacked.objects), (vec![], vec![manifest]));
+}

@@ -5,13 +5,12 @@ use std::collections::HashMap;
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::kinds::PLACEMENT_GROUP;
 use fleetpost_api::reference::{Name, ResourceId};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::Outcome;
 use super::secrets::take_values;
 use crate::manifest::{self, Identity};
-use crate::yaml::Document;
+use crate::yaml::{self, Document};
 use crate::{select, unwrap};
 
 /// The manifests of the envelopes among `documents`, in an order in which kubectl can apply them.
@@ -21,7 +20,7 @@ pub fn unpack(documents: &[Document]) -> Outcome {
     for document in documents {
         let id = Identity::of(&ResourceId::of(&document.object));
         if select::is_envelope(&id.group, &id.kind) {
-            match Envelope::deserialize(&document.object) {
+            match yaml::decode::<Envelope>(&document.object) {
                 Ok(envelope) => envelopes.push((document.place(), envelope)),
                 Err(error) => outcome.faults.push(format!("{}: {id}: {error}", document.place())),
             }
