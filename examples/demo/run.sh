@@ -41,7 +41,9 @@ cat <<NEXT
 
 == The clusters are still running. To go on:
 
-  export PATH="$(cd "$sandbox" && pwd):\$PATH" KUBECONFIG="$(cd "$sandbox" && pwd)/hub.kubeconfig"
+  export PATH="$(cd "$(dirname "$fleetpost")" && pwd):$(cd "$sandbox" && pwd):\$PATH"
+  export KUBECONFIG="$(cd "$sandbox" && pwd)/hub.kubeconfig"
+  fleetpost status shop
   kubectl get resourceenvelope storefront -n shop -o yaml
   kubectl --kubeconfig $sandbox/member-2.kubeconfig get pods -n shop
 

@@ -1,4 +1,5 @@
 # The application that every example in this folder rolls out. Apply it first, then any one other file.
+# They all name their placement "radio", so `kubectl delete -f` one before you try the next.
 apiVersion: v1
 kind: Namespace
 metadata:
