@@ -630,6 +630,23 @@ spec:
                 description: Since when every object has been Available, Untracked or Compared.
                 format: date-time
                 type: string
+              unreadParts:
+                description: >-
+                  The parts that the error is about; the others have been taken in. Without any,
+                  it is about all.
+                items:
+                  properties:
+                    digest:
+                      description: The part's digest.
+                      type: string
+                    message:
+                      description: Why it cannot be read.
+                      type: string
+                  required:
+                  - digest
+                  - message
+                  type: object
+                type: array
             required:
             - counts
             - observedSequence

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleetpost_api::ObjectMeta;
-use fleetpost_api::delivery::{Delivery, DeliverySpec, DeliveryState, DeliveryStatus, Record};
+use fleetpost_api::delivery::{Delivery, DeliverySpec, DeliveryState, DeliveryStatus, Record, UnreadPart};
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::part::PartRef;
 use fleetpost_core::member::planner::{Order, Planner};
+use fleetpost_core::salvage;
 use fleetpost_runtime::backoff;
 use fleetpost_runtime::client::{api, describe, lost_a_race};
 use fleetpost_runtime::watch::{self, Config, Event, Lenient};
@@ -31,7 +32,7 @@ pub enum HubMessage {
     Fetched {
         name: Arc<str>,
         parts: Parts,
-        error: Option<String>,
+        unread: Vec<UnreadPart>,
     },
     Answered {
         name: Arc<str>,
@@ -63,7 +64,9 @@ struct Known {
     parts: Parts,
     fetch: Option<AbortHandle>,
     failures: u32,
-    error: Option<String>,
+    unread: Vec<UnreadPart>,
+    /// Why the Delivery cannot be decoded. `spec` is then what could be salvaged, and Pending if nothing could.
+    undecodable: Option<String>,
 }
 
 fn revision(metadata: &ObjectMeta) -> Option<u64> {
@@ -72,6 +75,34 @@ fn revision(metadata: &ObjectMeta) -> Option<u64> {
 
 fn current_parts(spec: &DeliverySpec) -> impl Iterator<Item = &PartRef> {
     spec.parts.iter().filter(|_| spec.state == DeliveryState::Present)
+}
+
+impl Known {
+    fn order(&mut self, name: &Arc<str>) -> Order {
+        let status = if self.unread.is_empty() { self.status.take() } else { self.status.clone() };
+        let items = |part: &PartRef| self.parts.get(&part.digest).into_iter().flat_map(|items| items.iter().cloned());
+        let (current, upcoming) =
+            (current_parts(&self.spec).flat_map(items), self.spec.upcoming.iter().flat_map(items));
+        let base = Order { name: name.clone(), spec: self.spec.clone(), status, ..Order::default() };
+        match &self.undecodable {
+            None => Order {
+                uid: self.metadata.uid.clone().unwrap_or_default(),
+                items: current.collect(),
+                upcoming: upcoming.collect(),
+                error: self.unread.first().map(|part| part.message.clone()),
+                unread_parts: self.unread.clone(),
+                ..base
+            },
+            // Without its policy nothing can be applied, so its objects are only kept from deletion.
+            Some(cause) => Order {
+                upcoming: current.chain(upcoming).collect(),
+                error: Some(cause.clone()),
+                is_undecodable: true,
+                names_everything: self.spec.state == DeliveryState::Present && self.unread.is_empty(),
+                ..base
+            },
+        }
+    }
 }
 
 impl<'a> Deliveries<'a> {
@@ -85,7 +116,7 @@ impl<'a> Deliveries<'a> {
     pub fn handle(&mut self, message: HubMessage, planner: &mut Planner, inbox: &mut Inbox<'a>) {
         match message {
             HubMessage::Event(event) => self.observe(*event, planner, inbox),
-            HubMessage::Fetched { name, parts, error } => self.give_order(&name, parts, error, planner, inbox),
+            HubMessage::Fetched { name, parts, unread } => self.give_order(&name, parts, unread, planner, inbox),
             HubMessage::Answered { name, version } => {
                 let written = ObjectMeta { resource_version: version, ..ObjectMeta::default() };
                 planner.finish_answer(&name, written.resource_version.is_some());
@@ -136,7 +167,12 @@ impl<'a> Deliveries<'a> {
     fn update(&mut self, delivery: Lenient<Delivery>, planner: &mut Planner, inbox: &mut Inbox<'a>) {
         let (metadata, spec, status, undecodable) = match delivery.0 {
             Ok(Delivery { metadata, spec, status, .. }) => (metadata, spec, status, None),
-            Err(bad) => (bad.metadata, DeliverySpec::default(), None, Some(bad.cause)),
+            Err(bad) => {
+                let (spec, status) = salvage::remains(&bad.json).unwrap_or_default();
+                // The position moves with every write of the status.
+                let cause = bad.cause.split(" at line ").next().unwrap_or_default();
+                (bad.metadata, spec, status, Some(format!("the agent cannot decode its Delivery: {cause}")))
+            }
         };
         let name: Arc<str> = metadata.name.as_deref().unwrap_or_default().into();
         let is_listing = self.unseen.as_mut().map(|unseen| unseen.remove(&name)).is_some();
@@ -147,9 +183,10 @@ impl<'a> Deliveries<'a> {
             return;
         }
         let spec = DeliverySpec { record: Record::default(), ..spec };
-        let is_same_order = !is_new && known.metadata.uid == metadata.uid && known.spec == spec;
+        let is_same_order =
+            !is_new && known.metadata.uid == metadata.uid && known.spec == spec && known.undecodable == undecodable;
         known.metadata = ObjectMeta { managed_fields: None, ..metadata };
-        if is_same_order && known.is_set && known.error.is_none() {
+        if is_same_order && known.is_set && known.unread.is_empty() {
             return planner.see_answer(&name, status);
         }
         if is_same_order && known.is_set {
@@ -159,16 +196,10 @@ impl<'a> Deliveries<'a> {
         if is_same_order {
             return;
         }
-        (known.spec, known.is_set, known.failures) = (spec, false, 0);
+        (known.spec, known.undecodable, known.is_set, known.failures) = (spec, undecodable, false, 0);
         known.fetch.take().inspect(|fetch| fetch.abort());
         planner.announce(&name);
-        match undecodable {
-            Some(cause) => {
-                tracing::error!(delivery = %name, cause, "cannot decode a Delivery; deleting nothing meanwhile");
-                planner.set_order(Order { name, error: Some(cause), ..Order::default() });
-            }
-            None => self.fetch(&name, Duration::ZERO, inbox),
-        }
+        self.fetch(&name, Duration::ZERO, inbox);
     }
 
     /// Fetches the parts that no Delivery has yet.
@@ -186,9 +217,9 @@ impl<'a> Deliveries<'a> {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            let (mut parts, error) = parts::fetch_all(hub, &turns, missing).await;
+            let (mut parts, unread) = parts::fetch_all(hub, &turns, missing).await;
             parts.extend(held);
-            Message::Hub(HubMessage::Fetched { name: delivery, parts, error })
+            Message::Hub(HubMessage::Fetched { name: delivery, parts, unread })
         };
         let fetch = inbox.follow(fetched.into_stream());
         self.known.entry(name.clone()).or_default().fetch = Some(fetch);
@@ -198,30 +229,21 @@ impl<'a> Deliveries<'a> {
         &mut self,
         name: &Arc<str>,
         parts: Parts,
-        error: Option<String>,
+        unread: Vec<UnreadPart>,
         planner: &mut Planner,
         inbox: &mut Inbox<'a>,
     ) {
         let Some(known) = self.known.get_mut(name) else { return };
-        let is_news = !known.is_set || known.error != error || known.parts.len() != parts.len();
-        (known.parts, known.error, known.is_set) = (parts, error, true);
+        let is_news = !known.is_set || known.unread != unread;
+        (known.parts, known.unread, known.is_set) = (parts, unread, true);
         if is_news {
-            let spec = known.spec.clone();
-            let items =
-                |part: &PartRef| known.parts.get(&part.digest).into_iter().flat_map(|items| items.iter().cloned());
-            let (sequence, state) = (spec.sequence, format!("{:?}", spec.state));
-            tracing::info!(placement = %spec.placement, sequence, state, error = known.error, "taking an order");
-            planner.set_order(Order {
-                name: name.clone(),
-                uid: known.metadata.uid.clone().unwrap_or_default(),
-                items: current_parts(&spec).flat_map(items).collect(),
-                upcoming: spec.upcoming.iter().flat_map(items).collect(),
-                error: known.error.clone(),
-                status: if known.error.is_some() { known.status.clone() } else { known.status.take() },
-                spec,
-            });
+            let order = known.order(name);
+            let (sequence, state) = (order.spec.sequence, format!("{:?}", order.spec.state));
+            let (placement, error) = (&order.spec.placement, &order.error);
+            tracing::info!(delivery = %name, %placement, sequence, state, error, "taking an order");
+            planner.set_order(order);
         }
-        if known.error.is_some() {
+        if !known.unread.is_empty() {
             known.failures += 1;
             let delay = backoff::delay(known.failures, Duration::from_millis(500), Duration::from_secs(30));
             self.fetch(name, delay, inbox);

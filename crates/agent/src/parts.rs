@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fleetpost_api::delivery::UnreadPart;
 use fleetpost_api::part::{MAX_BYTES, PartRef};
 use fleetpost_core::member::desired::{self, Desired};
 use fleetpost_core::part::PartError;
@@ -22,20 +23,21 @@ const TRIES: u32 = 5;
 /// Items by the digest of their part.
 pub type Parts = HashMap<String, Arc<[Arc<Desired>]>>;
 
-/// The parts that could be read, and why the first of the others could not. An unreachable hub is waited for.
-pub async fn fetch_all(hub: &Client, turns: &Semaphore, wanted: Vec<PartRef>) -> (Parts, Option<String>) {
+/// The parts that could be read, and those that could not. An unreachable hub is waited for.
+pub async fn fetch_all(hub: &Client, turns: &Semaphore, wanted: Vec<PartRef>) -> (Parts, Vec<UnreadPart>) {
     let fetches = wanted.into_iter().map(|part| async move { (fetch_patiently(hub, turns, &part).await, part) });
-    let (mut parts, mut error) = (Parts::new(), None);
+    let (mut parts, mut unread) = (Parts::new(), Vec::new());
     for (result, part) in futures::stream::iter(fetches).buffered(WIDTH).collect::<Vec<_>>().await {
         match result {
             Ok(items) => drop(parts.insert(part.digest, items.into_iter().map(Arc::new).collect())),
             Err(cause) => {
                 let owner = part.envelope.map_or("plain objects".into(), |name| format!("the envelope {name}"));
-                error.get_or_insert(format!("the part that holds {owner} cannot be read: {cause}"));
+                let message = format!("the part that holds {owner} cannot be read: {cause}");
+                unread.push(UnreadPart { digest: part.digest, message });
             }
         }
     }
-    (parts, error)
+    (parts, unread)
 }
 
 async fn fetch_patiently(hub: &Client, turns: &Semaphore, part: &PartRef) -> Result<Vec<Desired>, String> {

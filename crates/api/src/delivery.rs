@@ -1,6 +1,8 @@
 //! Deliveries: the hub's order to one cluster about one placement, and the agent's answer.
 
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::apply::{ApplyStrategy, FieldDifference};
 use crate::health_rule::HealthRuleSpec;
@@ -16,6 +18,7 @@ resource! {
         /// The hub's order.
         pub spec: DeliverySpec,
         /// The agent's answer.
+        #[serde(deserialize_with = "decodable_status")]
         pub status: Option<DeliveryStatus>,
     }
 }
@@ -108,12 +111,21 @@ structs! {
         pub ready_since: Option<MicroTime>,
         /// Why the order as a whole cannot be carried out, such as a part that does not match its digest.
         pub error: Option<String>,
+        /// The parts that the error is about; the others have been taken in. Without any, it is about all.
+        pub unread_parts: Vec<UnreadPart>,
         /// One entry per key or plain object. To fit the size limit, Available and Compared ones are left out first.
         pub objects: Vec<ObjectStatus>,
         /// Objects that are no longer wanted, but are still on the member.
         pub leftovers: Vec<Leftover>,
         /// True once a withdrawal or an abandonment is complete.
         pub finished: bool,
+    }
+
+    pub struct UnreadPart {
+        /// The part's digest.
+        pub digest: String,
+        /// Why it cannot be read.
+        pub message: String,
     }
 
     #[derive(Copy, Eq)]
@@ -190,6 +202,11 @@ enums! {
 
     /// Why a cluster that holds a placement is no longer picked.
     pub enum Departure { #[default] Deselected, Evicted, FailedOver }
+}
+
+/// A status that cannot be decoded counts as none: the order still holds, and the agent answers it again.
+pub fn decodable_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DeliveryStatus>, D::Error> {
+    Ok(serde_json::from_str(Box::<RawValue>::deserialize(deserializer)?.get()).ok())
 }
 
 impl Counts {

@@ -16,6 +16,7 @@ pub mod quantity;
 pub mod render;
 pub mod revision;
 pub mod rollout;
+pub mod salvage;
 pub mod schedule;
 pub mod select;
 pub mod text;

@@ -2,14 +2,19 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use fleetpost_api::ObjectMeta;
 use fleetpost_api::delivery::{Delivery, DeliveryState};
 use fleetpost_api::reference::Name;
+use fleetpost_core::rollout::order::delivery_name;
 use fleetpost_runtime::client::api;
 use fleetpost_runtime::queue::Outcome;
 use fleetpost_runtime::write;
 
 use crate::state::Hub;
+
+const UNDECODABLE_CHECKS: Duration = Duration::from_secs(30);
 
 pub fn is_spent(delivery: &Delivery) -> bool {
     delivery.spec.record.pick.is_none()
@@ -29,7 +34,7 @@ pub fn is_stray(hub: &Hub, delivery: &Delivery) -> bool {
 }
 
 pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
-    let Some(delivery) = hub.deliveries.get(&name) else { return Ok(None) };
+    let Some(delivery) = hub.deliveries.get(&name) else { return tend_undecodable(&hub, &name).await };
     if is_spent(&delivery)
         || is_stray(&hub, &delivery)
             && hub.placements.live_uid(&delivery.spec.placement).await?.as_ref() != Some(&delivery.spec.placement_uid)
@@ -38,6 +43,23 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
         write::delete(&api::<Delivery>(&hub.client, name.namespace()), &delivery.metadata).await?;
     }
     Ok(None)
+}
+
+/// A placement writes its own undecodable Delivery anew. One that has no placement is removed, which deletes nothing.
+async fn tend_undecodable(hub: &Hub, name: &Name) -> Outcome {
+    let mut undecodable = hub.deliveries.cache(None).undecodable().into_iter();
+    let Some(bad) = undecodable.find(|bad| Name::of(&bad.metadata) == *name) else { return Ok(None) };
+    let owns = |placement: &ObjectMeta| {
+        delivery_name(&Name::of(placement).name, placement.uid.as_deref().unwrap_or_default()) == name.name
+    };
+    match hub.placements.all().iter().find(|placement| owns(&placement.metadata)) {
+        Some(owner) => hub.queues.placements.add(Name::of(&owner.metadata)),
+        None if hub.placements.is_whole() => {
+            write::delete(&api::<Delivery>(&hub.client, name.namespace()), &bad.metadata).await?;
+        }
+        None => {}
+    }
+    Ok(Some(UNDECODABLE_CHECKS))
 }
 
 /// The Secrets of every part that a revision or a Delivery refers to.

@@ -188,6 +188,10 @@ fn on_envelope(hub: &Hub, change: Change<'_, Envelope>) {
 }
 
 fn on_delivery(hub: &Hub, change: Change<'_, Delivery>) {
+    if change.new.is_none() {
+        // It may still be there, undecodable.
+        hub.queues.deliveries.add(Name::of(change.metadata));
+    }
     let Some(delivery) = change.new.or(change.old) else { return };
     let placement = &delivery.spec.placement;
     let clusters = hub.views.get(placement).map_or(0, |view| view.picked);

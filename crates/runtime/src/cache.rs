@@ -141,6 +141,9 @@ impl<K: Resource> Cache<K> {
         let mut state = self.state.write();
         // If the watch is already past this write, it may have seen the object deleted since.
         if version(object.meta()) > state.watched_version {
+            if !state.undecodable.is_empty() {
+                state.undecodable.remove(&Name::of(object.meta()));
+            }
             self.replace(&mut state, object.meta(), Some(object.clone()));
         }
         object
@@ -299,6 +302,16 @@ mod tests {
         assert!(!show(&cache, object("a", 5), true, false));
         assert_eq!(held(&cache), Some(5));
         assert!(show(&cache, object("a", 6), true, false));
+    }
+
+    #[test]
+    fn our_write_takes_the_place_of_an_undecodable_object() {
+        let cache = Cache::default();
+        let bad = Undecodable { metadata: object("a", 4).metadata, cause: String::new(), json: "".into() };
+        cache.observe(Lenient(Err(Box::new(bad))), true, false, &mut |_| {});
+        assert_eq!((held(&cache), cache.undecodable().len()), (None, 1));
+        cache.record(object("a", 5));
+        assert_eq!((held(&cache), cache.undecodable().len()), (Some(5), 0));
     }
 
     #[test]

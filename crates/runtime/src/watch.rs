@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleetpost_api::{ObjectMeta, Time};
@@ -37,6 +38,8 @@ pub struct Lenient<K>(pub Result<K, Box<Undecodable>>);
 pub struct Undecodable {
     pub metadata: ObjectMeta,
     pub cause: String,
+    /// The whole object, for a reader that can make use of some of it.
+    pub json: Arc<str>,
 }
 
 #[derive(Debug)]
@@ -238,7 +241,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
         };
         // The API server sends valid JSON, so a syntax error can only be the parser's limit on depth.
         let cause = if error.is_syntax() { "it is nested more than 120 levels deep".into() } else { error.to_string() };
-        Ok(Self(Err(Box::new(Undecodable { metadata, cause }))))
+        Ok(Self(Err(Box::new(Undecodable { metadata, cause, json: raw.get().into() }))))
     }
 }
 

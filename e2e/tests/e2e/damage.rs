@@ -10,7 +10,7 @@ use fleetpost_e2e::*;
 
 use crate::chaos::checks::{converge, deletions, holdings, uids};
 use crate::chaos::world::{NAMESPACE, manifest};
-use crate::chaos::{insist, populate};
+use crate::chaos::{apply_without_grace, insist, populate};
 
 const BOMB_MIB: usize = 512;
 
@@ -26,16 +26,22 @@ fn delivery(fleet: &Fleet, placement: &str) -> Value {
     deliveries.find(|delivery| delivery["spec"]["placement"]["name"] == placement).unwrap()
 }
 
-/// Puts other bytes in the place of an envelope's part.
-fn spoil(fleet: &Fleet, placement: &str, envelope: &str, bytes: &[u8]) {
+fn name_of(delivery: &Value) -> String {
+    format!("fleet-member-member-1/{}", text(&delivery["metadata"]["name"]))
+}
+
+/// Puts other bytes in the place of an envelope's part. A finalizer on the Secret that it returns keeps them there.
+fn spoil(fleet: &Fleet, placement: &str, envelope: &str, bytes: &[u8]) -> String {
     let delivery = delivery(fleet, placement);
     let part = items(&delivery["spec"]["parts"]).iter().find(|part| part["envelope"]["name"] == envelope).unwrap();
     let name = format!("fleet-parts/{}", text(&part["secrets"][0]));
     let mut secret = fleet.hub.get("secret", &name);
     fleet.hub.delete("secret", &name);
     secret["metadata"] = json!({"name": part["secrets"][0], "annotations": secret["metadata"]["annotations"]});
+    secret["metadata"]["finalizers"] = json!(["example.com/keep"]);
     secret["data"]["content"] = BASE64_STANDARD.encode(bytes).into();
     fleet.hub.try_request("POST", "/api/v1/namespaces/fleet-parts/secrets", &secret).unwrap();
+    name
 }
 
 fn peak_mib(process: &fleetpost_sandbox::Process) -> usize {
@@ -53,8 +59,7 @@ fn a_corrupt_or_inflating_part_and_an_undecodable_object_fail_alone() {
     // The agent keeps manifests in memory only, so it fetches every part when it starts.
     fleet.controller().stop();
     fleet.agent(1).stop();
-    spoil(&fleet, "rolling", "a", b"not gzip");
-    spoil(&fleet, "tenant", "c", &bomb());
+    let spoiled = [spoil(&fleet, "rolling", "a", b"not gzip"), spoil(&fleet, "tenant", "c", &bomb())];
     let neighbours = [1, 3, 4].map(|envelope| world.contents(envelope).next().unwrap().0);
     for name in &neighbours {
         member
@@ -78,8 +83,24 @@ fn a_corrupt_or_inflating_part_and_an_undecodable_object_fail_alone() {
     eventually("the other envelopes to be mended", held, |held| neighbours.iter().all(|name| held.contains_key(name)));
     let before = uids(&fleet);
 
-    // The hub finds the damage too, and stores the parts again.
+    // Only the envelopes in those parts fail, and a neighbour's status goes on following the member.
     fleet.controller().start();
+    for (kind, name, words) in [("cre", "a", "corrupt"), ("resourceenvelope", "chaos/c", "larger than the limit")] {
+        let failed = hub.wait_reason(kind, name, "Ready", "SyncWorkFailed");
+        assert!(text(&condition(&failed, "Ready")["message"]).contains(words), "{failed}");
+    }
+    hub.wait_ready("resourceenvelope", "chaos/d");
+    let late = world.add(1);
+    insist(hub, &world.envelope(1));
+    hub.wait_ready("cre", "b");
+    assert!(held().contains_key(&late) && !is_true(&hub.get("cre", "a"), "Ready"));
+    assert!(!is_true(&hub.get("crp", "rolling"), "Ready"));
+
+    // The hub finds the damage too, and stores the parts again.
+    for secret in &spoiled {
+        hub.wait("secret", secret, |secret| !secret["metadata"]["deletionTimestamp"].is_null());
+        hub.patch("secret", secret, json!({"metadata": {"finalizers": null}}));
+    }
     for placement in ["rolling", "tenant"] {
         eventually("a sound part", || delivery(&fleet, placement)["status"]["error"].clone(), Value::is_null);
     }
@@ -101,24 +122,57 @@ fn a_corrupt_or_inflating_part_and_an_undecodable_object_fail_alone() {
 
     hub.wait("crp", "rolling", |placement| text(&condition(placement, "Ready")["message"]).contains("deep.yaml"));
 
-    // A Delivery that neither side can decode holds up no other placement, not even one that drops an object.
-    let tenants = delivery(&fleet, "tenant");
-    let name = format!("fleet-member-member-1/{}", text(&tenants["metadata"]["name"]));
-    let mut status = tenants["status"].clone();
-    status["objects"][0]["mirroredStatus"] = nested;
-    let path = block_on(hub.rest.path("delivery", &name)).unwrap();
-    hub.try_request("PATCH", &format!("{path}/status"), &json!({"status": status})).unwrap();
-    hub.wait("rp", "chaos/tenant", |placement| condition(placement, "Ready")["status"] != "True");
-    let added = world.add(4);
-    insist(hub, &world.envelope(4));
-    eventually("another placement's change", held, |held| held.contains_key(&added));
     insist(hub, &world.envelope(0));
-    hub.wait_ready("cre", "a");
-    hub.delete("delivery", &name);
     converge(&fleet, &world);
 
+    // A status that neither side can decode is written anew.
+    let tenants = delivery(&fleet, "tenant");
+    let mut status = tenants["status"].clone();
+    status["objects"][0]["mirroredStatus"] = nested;
+    let path = format!("{}/status", block_on(hub.rest.path("delivery", &name_of(&tenants))).unwrap());
+    // The answer is too deep for this test as well.
+    let _ = hub.try_request("PATCH", &path, &json!({"status": status}));
+    let answer = || block_on(hub.rest.get("delivery", &name_of(&tenants))).unwrap_or_default();
+    let is_rewritten = |now: &Value| {
+        now["metadata"]["resourceVersion"] != tenants["metadata"]["resourceVersion"]
+            && now["status"]["objects"] == tenants["status"]["objects"]
+    };
+    eventually("a sound status", answer, is_rewritten);
     assert_eq!(deletions(&fleet, member, Mark::START), [""; 0]);
-    let mut after = uids(&fleet);
-    after[0].remove(&added);
+
+    // With the agent away, one object is dropped, and another moves to a Delivery whose spec then becomes undecodable.
+    world.documents().into_iter().for_each(|document| apply_without_grace(&fleet, document));
+    converge(&fleet, &world);
+    fleet.agent(1).stop();
+    let orders = || ["rolling", "tenant"].map(|placement| delivery(&fleet, placement)["spec"]["parts"].take());
+    let earlier = orders();
+    let dropped = world.keys[0].pop_first().unwrap().1;
+    let (key, moved) = world.keys[0].clone().pop_first().unwrap();
+    world.relocate(&key, 0, 2).iter().for_each(|document| insist(hub, document));
+    eventually("both orders", orders, |orders| orders[0] != earlier[0] && orders[1] != earlier[1]);
+    fleet.controller().stop();
+    let past_the_calendar = json!({"spec": {"record": {"shippedAt": "9999-12-31T23:59:59.000000Z"}}});
+    let mut stray = hub.patch("delivery", &name_of(&tenants), past_the_calendar);
+    fleet.agent(1).start();
+    eventually("the dropped object to go", held, |held| !held.contains_key(&dropped));
+    hub.wait("delivery", &name_of(&tenants), |delivery| text(&delivery["status"]["error"]).contains("cannot decode"));
+    let leftovers = || delivery(&fleet, "rolling")["status"]["leftovers"].take();
+    let waits = |leftover: &Value| leftover["resource"]["name"] == *moved && leftover["reason"] == "WantedSoon";
+    eventually("the moved object to wait", leftovers, |leftovers| items(leftovers).iter().any(waits));
+
+    // The hub writes its own Delivery anew, in place, and removes one that no placement owns.
+    stray["metadata"] = json!({"name": "stray", "namespace": stray["metadata"]["namespace"]});
+    stray["spec"]["placement"]["name"] = "stray".into();
+    stray.as_object_mut().unwrap().remove("status");
+    hub.apply(&stray);
+    fleet.controller().start();
+    hub.wait_gone("delivery", &name_of(&stray));
+    converge(&fleet, &world);
+    assert_eq!(uid(&delivery(&fleet, "tenant")), uid(&tenants));
+
+    assert_eq!(deletions(&fleet, member, Mark::START), [&*dropped]);
+    let (mut before, mut after) = (before, uids(&fleet));
+    before[0].remove(&dropped);
+    after[0].remove(&late);
     assert_eq!(after, before);
 }

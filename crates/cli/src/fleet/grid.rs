@@ -254,7 +254,8 @@ fn column(seat: &Seat, entry: Option<&ClusterStatus>, objects: &mut Objects) -> 
         return Column::new(seat.name(), seat.revision(), cell);
     }
     let mut differences = Vec::new();
-    let mut outcomes = outcome::of(seat, is_shipped, |object| {
+    let every_part = |_: &_| true;
+    let mut outcomes = outcome::of(seat, is_shipped, every_part, |object| {
         let name = Key::name_of(object);
         if !objects.contains_key(&name) {
             objects.insert(name.clone(), object.resource.clone());

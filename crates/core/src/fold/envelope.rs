@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fleetpost_api::condition::Conditions;
 use fleetpost_api::envelope::{Envelope, EnvelopeStatus, KeyStatus, Problem};
+use fleetpost_api::part::PartRef;
 use fleetpost_api::reference::{Name, ResourceId};
 use jiff::Timestamp;
 
@@ -30,8 +31,10 @@ pub struct Carrier {
 
 fn outcomes<'a>(seat: &'a Seat, envelope: &Name, content: &str) -> Outcomes<'a, &'a str> {
     let parts = seat.present().into_iter().flat_map(|delivery| &delivery.spec.parts);
-    let parts = parts.filter(|part| part.envelope.as_ref() == Some(envelope));
-    let mut outcomes = outcome::of(seat, parts.clone().any(|part| part.source_digest() == content), |object| {
+    let is_own = |part: &PartRef| part.envelope.as_ref() == Some(envelope);
+    let parts = parts.filter(|part| is_own(part));
+    let is_shipped = parts.clone().any(|part| part.source_digest() == content);
+    let mut outcomes = outcome::of(seat, is_shipped, is_own, |object| {
         let source = object.source.as_ref()?;
         (source.name == envelope.name && source.namespace == envelope.namespace).then_some(source.key.as_str())
     });
@@ -186,7 +189,7 @@ fn fit(whole: EnvelopeStatus) -> EnvelopeStatus {
 mod tests {
     use std::sync::Arc;
 
-    use fleetpost_api::part::PartRef;
+    use fleetpost_api::delivery::UnreadPart;
     use serde_json::{Value, json};
 
     use super::super::summary::tests::answered;
@@ -233,6 +236,29 @@ mod tests {
         let numbers = |key: &KeyStatus| (key.clusters, key.applied, key.available, key.failed);
         assert_eq!(status.manifests.values().map(numbers).collect::<Vec<_>>(), [(5, 1, 1, 2), (5, 2, 2, 0)]);
         assert_eq!((status.conditions[0].status.as_str(), status.conditions[1].type_.as_str()), ("False", "Stalled"));
+    }
+
+    #[test]
+    fn an_unread_part_fails_only_its_own_envelope() {
+        // The parts that the agent names with its error; then how often the key is available, and has failed.
+        let cases: [(&[&str], _); 5] = [
+            (&["now"], (0, 1)),
+            (&["another's"], (1, 0)),
+            (&["upcoming"], (1, 0)),
+            (&["another's", "now"], (0, 1)),
+            (&[], (0, 1)),
+        ];
+        for (unread, expected) in cases {
+            let mut seat = seat("c", "now", json!({"available": 1}), vec![]);
+            let delivery = Arc::make_mut(seat.delivery.as_mut().unwrap());
+            delivery.spec.parts.push(PartRef { digest: "another's".into(), ..PartRef::default() });
+            let status = delivery.status.as_mut().unwrap();
+            status.error = Some("corrupt".into());
+            status.unread_parts =
+                unread.iter().map(|digest| UnreadPart { digest: (*digest).into(), message: String::new() }).collect();
+            let key = &folded(&envelope(["a".into()]), vec![seat]).manifests["a"];
+            assert_eq!((key.available, key.failed), expected, "{unread:?}");
+        }
     }
 
     #[test]

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use fleetpost_api::delivery::{Counts, ObjectState, ObjectStatus};
+use fleetpost_api::part::PartRef;
 
 use super::cluster;
 use crate::rollout::progress::{self, Progress};
 use crate::rollout::{Holding, Seat, Wait};
 
 pub const CLUSTER_SILENT: &str = "ClusterSilent";
+const SYNC_FAILED: &str = "SyncWorkFailed";
 
 /// From worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,10 +56,12 @@ impl<K: Ord> Outcomes<'_, K> {
     }
 }
 
-/// `is_shipped` is whether the cluster has been sent the content in question. `key` names the objects of interest.
+/// `is_shipped` is whether the cluster has been sent the content in question. `is_of_interest` picks the parts that
+/// hold it, and `key` names its objects.
 pub fn of<'a, K: Ord>(
     seat: &'a Seat,
     is_shipped: bool,
+    is_of_interest: impl Fn(&PartRef) -> bool,
     mut key: impl FnMut(&'a ObjectStatus) -> Option<K>,
 ) -> Outcomes<'a, K> {
     let all = |fate, reason, message| Outcomes {
@@ -79,9 +83,12 @@ pub fn of<'a, K: Ord>(
     let Some(status) = cluster::answer(seat) else {
         return all(Fate::Applying, "ApplyPending", cluster::explain(seat));
     };
-    if let Some(error) = &status.error {
-        return all(Fate::Refused, "SyncWorkFailed", error.clone());
+    if let Some(error) = status.error.as_ref().filter(|_| status.unread_parts.is_empty()) {
+        return all(Fate::Refused, SYNC_FAILED, error.clone());
     }
+    let parts = || seat.present().into_iter().flat_map(|delivery| &delivery.spec.parts);
+    let mut unread = status.unread_parts.iter();
+    let unread = unread.find(|unread| parts().any(|part| part.digest == unread.digest && is_of_interest(part)));
 
     let overdue =
         seat.holding == Holding::Target(Progress::Failed) && status.counts.failed + status.counts.degraded == 0;
@@ -105,6 +112,7 @@ pub fn of<'a, K: Ord>(
     // An object that is not listed is sound only if the list has room for every object that is not.
     (counted.available, counted.compared) = (status.counts.available, status.counts.compared);
     let others = match counted == status.counts {
+        _ if let Some(unread) = unread => Outcome::new(Fate::Refused, SYNC_FAILED, &unread.message),
         true if status.counts.compared > 0 => Outcome::new(Fate::Compared, "", ""),
         true => Outcome::new(Fate::Available, "", ""),
         false => Outcome::new(

@@ -221,7 +221,8 @@ impl Pass<'_> {
     pub(super) async fn check_parts(&mut self) {
         let deliveries = self.seats.iter().filter_map(Seat::present);
         let suspect = deliveries.filter(|delivery| delivery.answer().is_some_and(|status| status.error.is_some()));
-        let parts: HashSet<_> = suspect.flat_map(|delivery| delivery.spec.parts.clone()).collect();
+        let parts = suspect.flat_map(|delivery| delivery.spec.parts.iter().chain(&delivery.spec.upcoming));
+        let parts: HashSet<_> = parts.cloned().collect();
         if parts.is_empty() {
             return;
         }

@@ -9,6 +9,7 @@ use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
 use fleetpost_core::rollout::progress::{self, Progress};
 use fleetpost_core::rollout::{Seat, Target, Wait, seating};
+use fleetpost_core::salvage;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Pass;
@@ -42,7 +43,21 @@ impl Pass<'_> {
     pub(super) fn held_seats(&self) -> Vec<Seat> {
         let roster = self.hub.members.roster.read();
         let seated = |delivery: Arc<Delivery>| Some(seat(roster.members.get(delivery.cluster())?, Some(delivery)));
-        self.deliveries().into_iter().filter_map(seated).collect()
+        let mut deliveries = self.deliveries();
+        for stand_in in self.stand_ins() {
+            // It may have been damaged since the line above.
+            deliveries.retain(|other| other.cluster() != stand_in.cluster());
+            deliveries.push(Arc::new(stand_in));
+        }
+        deliveries.into_iter().filter_map(seated).collect()
+    }
+
+    /// One for each of the placement's Deliveries that cannot be decoded.
+    fn stand_ins(&self) -> impl Iterator<Item = Delivery> {
+        let undecodable = self.hub.deliveries.cache(None).undecodable().into_iter();
+        let uid = self.placement.metadata.uid.as_deref().unwrap_or_default();
+        let own = undecodable.filter(|bad| bad.metadata.name == Some(self.delivery_name()));
+        own.map(|bad| salvage::stand_in(bad.metadata, self.name.clone(), uid.to_owned()))
     }
 
     pub(super) fn take_seats(&mut self) {

@@ -19,6 +19,7 @@ use crate::{digest, text};
 /// The most that `objects` may take, well under the size limit of an object.
 const OBJECTS_BYTES: usize = 512 << 10;
 const MOST_LEFTOVERS: usize = 200;
+const MOST_UNREAD_PARTS: usize = 200;
 
 #[derive(Default)]
 pub struct Reporting {
@@ -142,6 +143,11 @@ impl Planner {
             counts,
             ready_since: is_ready.then(|| previous.and_then(|previous| previous.ready_since.clone()).unwrap_or(now)),
             error: order.error.clone(),
+            // A list that is cut short would pass the rest off as sound.
+            unread_parts: Some(&order.unread_parts)
+                .filter(|all| all.len() <= MOST_UNREAD_PARTS)
+                .cloned()
+                .unwrap_or_default(),
             objects: fit(state.slots.iter().map(|slot| self.entry(slot, &earlier)).collect(), OBJECTS_BYTES),
             leftovers: leftovers.into_iter().take(MOST_LEFTOVERS).map(|(_, (_, leftover))| leftover.clone()).collect(),
             finished,

@@ -233,7 +233,7 @@ impl Planner {
         } else if let Some(note) = prune::protection(id, record, live) {
             Some(format!("it is not recreated, since {}", note.message))
         } else {
-            self.unreadable_delivery()
+            self.unreadable_delivery(id)
                 .map(|name| format!("it is not recreated while the Delivery {name} is unreadable"))
         }
     }

@@ -128,7 +128,8 @@ impl Planner {
         }
         let Some(state) = self.by_lineage.get(&claim.lineage).and_then(|name| self.orders.get_mut(name)) else {
             let delivery = self.inventory.lineage(claim.lineage).map_or("", |lineage| &lineage.delivery);
-            let is_on_its_way = self.loading.contains(delivery) && !self.orders.contains_key(delivery);
+            let order = self.orders.get(delivery).map(|state| &state.order);
+            let is_on_its_way = order.map_or(self.loading.contains(delivery), |order| order.is_undecodable);
             return if is_on_its_way || !self.was_listed { Standing::Holding } else { Standing::Stranded };
         };
         match state.order.spec.state {

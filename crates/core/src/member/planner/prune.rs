@@ -73,8 +73,14 @@ impl Planner {
         self.stir();
     }
 
-    pub(super) fn unreadable_delivery(&self) -> Option<&str> {
-        self.orders.values().find(|state| state.order.error.is_some()).map(|state| &*state.order.name)
+    /// A Delivery that may want the object, or something within it, and cannot say.
+    pub(super) fn unreadable_delivery(&self, id: &Identity) -> Option<&str> {
+        let reaches = |own: &String| {
+            id.namespace.as_ref() == Some(own) || id.is_namespace() && id.name == *own || id.is_definition()
+        };
+        let orders = self.orders.values().map(|state| &state.order);
+        let mut unreadable = orders.filter(|order| order.error.is_some() && !order.names_everything);
+        unreadable.find(|order| order.spec.placement.namespace.as_ref().is_none_or(reaches)).map(|order| &*order.name)
     }
 
     /// Takes a released object one step nearer to its deletion, or keeps it.
@@ -130,7 +136,7 @@ impl Planner {
         let Some(release) = object.release.filter(|_| kept.is_none()) else { return Break(None) };
 
         self.await_others(object, release, &contents)?;
-        self.await_hub(object, release.due)?;
+        self.await_hub(id, object, release.due)?;
         let is_container = id.is_namespace() || id.is_definition();
         let is_vacant = object.memory.vacant_at.is_some_and(|at| self.now < at + FRESH_FOR);
         let action = match is_container && !is_vacant && record.prune != Some(Prune::Enabled) {
@@ -249,8 +255,8 @@ impl Planner {
     }
 
     /// Continues only if the hub has said, since the deletion fell `due`, that we have all its orders.
-    pub(super) fn await_hub(&mut self, object: &mut Object, due: Timestamp) -> Flow {
-        if let Some(name) = self.unreadable_delivery() {
+    pub(super) fn await_hub(&mut self, id: &Id, object: &mut Object, due: Timestamp) -> Flow {
+        if let Some(name) = self.unreadable_delivery(id) {
             return Break(Some(note(BLOCKED, format!("the Delivery {name} is unreadable, and may want it"))));
         }
         let Confirmation { asked_at, confirmed_at, retry_at } = self.confirmation;

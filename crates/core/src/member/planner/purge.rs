@@ -52,7 +52,7 @@ impl Planner {
         if let Some(cause) = &live.terminating {
             return Break(self.await_finalizers(id, object, cause));
         }
-        self.await_hub(object, ordered_at)?;
+        self.await_hub(id, object, ordered_at)?;
         let account = self.inventory.get(id).and_then(|record| record.account.clone());
         self.request(id, object, account.as_ref(), Action::Delete { live, replacement: None });
         Break(self.refusal_note(object))

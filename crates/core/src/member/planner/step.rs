@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fleetpost_api::apply::FieldDifference;
-use fleetpost_api::delivery::{DeliverySpec, DeliveryStatus};
+use fleetpost_api::delivery::{DeliverySpec, DeliveryStatus, UnreadPart};
 use fleetpost_api::reference::{Name, ResourceId};
 use serde_json::Value;
 
@@ -24,6 +24,11 @@ pub struct Order {
     pub upcoming: Vec<Arc<Desired>>,
     /// Why some of it could not be read.
     pub error: Option<String>,
+    pub unread_parts: Vec<UnreadPart>,
+    /// Whether it only stands for a Delivery that cannot be decoded. It then has no UID and no items.
+    pub is_undecodable: bool,
+    /// Whether `upcoming` names all that it may want, in spite of the error.
+    pub names_everything: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use self::world::*;
+use super::Order;
 
 #[derive(Clone, Debug)]
 enum Happening {
@@ -183,6 +184,45 @@ fn a_malformed_key_keeps_what_it_delivered_while_a_dropped_one_goes() {
     revise(&mut world, 0, 1, None);
     world.settle();
     assert_eq!(Vec::from_iter(world.objects.keys()), [&name(0)]);
+}
+
+#[test]
+fn an_undecodable_delivery_keeps_only_what_it_placed_or_may_want() {
+    // Whether its objects can be named, and its placement's namespace; then the objects that stay.
+    let cases: [(_, _, &[u8]); 4] = [
+        (true, None, &[0, 2]),
+        (false, None, &[0, 1, 2]),
+        (false, Some("app"), &[0, 1, 2]),
+        (false, Some("other"), &[2]),
+    ];
+    for (names_everything, namespace, staying) in cases {
+        let mut world = placed(2);
+        revise(&mut world, 1, 2, Some(Some((2, 0))));
+        world.settle();
+        let (before, mut sound) = (world.objects.clone(), world.hub[&1].clone());
+
+        // Its own object 2 is no longer named, and object 0 moves to it while object 1 is dropped.
+        let upcoming = world.hub[&0].order.items[..1].iter().filter(|_| names_everything).cloned().collect();
+        let (name_of_order, error) = (sound.order.name.clone(), Some("undecodable".into()));
+        let mut order =
+            Order { name: name_of_order, upcoming, error, is_undecodable: true, names_everything, ..Order::default() };
+        order.spec.placement.namespace = namespace.map(Into::into);
+        world.hub.insert(1, Placement { order, ..Placement::default() });
+        world.restart();
+        happen(&mut world, Happening::Withdraw(0));
+        world.settle();
+        let names = Vec::from_iter(staying.iter().copied().map(name));
+        assert_eq!(Vec::from_iter(world.objects.keys().cloned()), names, "{names_everything}, {namespace:?}");
+        assert!(world.planner.leftovers.keys().all(|id| id.name != name(2)));
+
+        // Once it can be read again, it takes what moved and lets go of what it dropped.
+        sound.keys.clear();
+        world.hub.insert(1, sound);
+        revise(&mut world, 1, 0, Some(Some((0, 0))));
+        world.settle();
+        assert_eq!(Vec::from_iter(world.objects.keys()), [&name(0)]);
+        assert_eq!(world.objects[&name(0)].uid == before[&name(0)].uid, staying.contains(&0));
+    }
 }
 
 #[test]

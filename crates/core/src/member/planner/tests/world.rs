@@ -244,7 +244,11 @@ impl World {
 
     fn check_deletion(&self, name: &str, uid: u64) {
         assert!(self.now >= self.wanted_at[name] + GRACE, "{name} is wanted, or was within the grace period");
-        assert!(self.hub.values().all(|placement| placement.order.error.is_none()), "an order is unreadable");
+        let is_unreadable = |order: &Order| {
+            let reaches = order.spec.placement.namespace.as_ref().is_none_or(|own| own == "app");
+            order.error.is_some() && !order.names_everything && reaches
+        };
+        assert!(!self.hub.values().any(|placement| is_unreadable(&placement.order)), "an order is unreadable");
         assert!(!self.stranded.contains(&uid), "no order has released {name}");
         assert!(self.objects.get(name).is_none_or(|it| it.uid != uid || it.is_agents), "{name} is not ours");
     }

@@ -1,0 +1,73 @@
+//! What each side makes of a Delivery whose spec it cannot decode.
+
+use fleetpost_api::ObjectMeta;
+use fleetpost_api::delivery::{Delivery, DeliverySpec, DeliveryState, DeliveryStatus, Pick, decodable_status};
+use fleetpost_api::part::PartRef;
+use fleetpost_api::reference::Name;
+use serde::Deserialize;
+
+/// For the agent: enough to tell which objects the Delivery wants, and to answer it. It is not an order to carry out.
+pub fn remains(json: &str) -> Option<(DeliverySpec, Option<DeliveryStatus>)> {
+    #[derive(Deserialize)]
+    struct Remains {
+        spec: Spec,
+        #[serde(default, deserialize_with = "decodable_status")]
+        status: Option<DeliveryStatus>,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        placement: Name,
+        sequence: i64,
+        #[serde(default)]
+        parts: Vec<PartRef>,
+        upcoming: Option<PartRef>,
+    }
+
+    let Remains { spec: Spec { placement, sequence, parts, upcoming }, status } = serde_json::from_str(json).ok()?;
+    let state = DeliveryState::Present;
+    Some((DeliverySpec { placement, sequence, state, parts, upcoming, ..DeliverySpec::default() }, status))
+}
+
+/// For the hub: a pick under an earlier policy with nothing shipped, which the next write replaces in place. Deleting
+/// the Delivery instead would leave a moment in which the agent may delete an object that is moving to it.
+pub fn stand_in(metadata: ObjectMeta, placement: Name, placement_uid: String) -> Delivery {
+    // Each order raised the generation, so no earlier answer can pass for the answer to a later order.
+    let sequence = metadata.generation.unwrap_or_default();
+    let mut spec = DeliverySpec { placement, placement_uid, sequence, ..DeliverySpec::default() };
+    spec.record.pick = Some(Pick::default());
+    Delivery { metadata, spec, ..Delivery::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fault_costs_only_what_depends_on_it() {
+        let mut sound = Delivery { status: Some(DeliveryStatus::default()), ..Delivery::default() };
+        sound.spec.parts = vec![PartRef { digest: "a".into(), ..PartRef::default() }];
+        let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+        // A fault; then whether the Delivery is decoded, its parts are known, and its status is.
+        let cases = [
+            (json!({}), (true, true, true)),
+            (json!({"status": null}), (true, true, false)),
+            (json!({"status": {"counts": {"failed": -1}}}), (true, true, false)),
+            (json!({"status": {"objects": [{"mirroredStatus": deep}]}}), (true, true, false)),
+            (json!({"spec": {"state": "OfALaterRelease"}}), (false, true, true)),
+            (json!({"spec": {"policy": {"graceSeconds": -1}}, "status": 7}), (false, true, false)),
+            (json!({"spec": {"parts": [{"digest": 1}]}}), (false, false, false)),
+            (json!({"spec": {"upcoming": "a"}}), (false, false, false)),
+        ];
+        for (number, (fault, expected)) in cases.into_iter().enumerate() {
+            let mut damaged = json!(sound);
+            json_patch::merge(&mut damaged, &fault);
+            let json = damaged.to_string();
+            let decoded = serde_json::from_str::<Delivery>(&json).ok().map(|whole| (whole.spec, whole.status));
+            let is_decoded = decoded.is_some();
+            let (spec, status) = decoded.or_else(|| remains(&json)).unwrap_or_default();
+            assert_eq!((is_decoded, spec.parts == sound.spec.parts, status.is_some()), expected, "case {number}");
+        }
+    }
+}
