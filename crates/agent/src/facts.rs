@@ -46,17 +46,17 @@ pub async fn gather(agent: &Agent) {
         spec: PodSpec,
     }
 
-    let client = &agent.member.client;
+    let member = &agent.member;
     let running = Config::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
-    let pods = raw::watch::<false>(client, &built_in::<Pod>(true), None, running);
-    let nodes = raw::watch::<false>(client, &built_in::<Node>(false), None, Config::default());
+    let pods = raw::watch::<false>(member, &built_in::<Pod>(true), None, running);
+    let nodes = raw::watch::<false>(member, &built_in::<Node>(false), None, Config::default());
     let active = Config::default().fields("status.phase=Active");
-    let namespaces = raw::watch::<true>(client, &built_in::<Namespace>(false), None, active);
+    let namespaces = raw::watch::<true>(member, &built_in::<Namespace>(false), None, active);
 
     // An upgrade restarts the API server, which breaks the watch.
     let nodes = nodes.then(|observation| async {
         if matches!(observation, Observation::Listed)
-            && let Ok(version) = client.apiserver_version().await
+            && let Ok(version) = member.client.apiserver_version().await
         {
             agent.facts.send_modify(|facts| facts.version = Some(version.git_version));
         }

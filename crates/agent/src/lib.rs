@@ -10,13 +10,14 @@ mod metrics;
 mod parts;
 mod raw;
 mod report;
+mod sentinel;
 mod store;
 mod work;
 
 use std::time::Duration;
 
 use fleetpost_api::member::MemberReport;
-use fleetpost_api::names::member_namespace;
+use fleetpost_api::names::{agent_lease, member_namespace};
 use fleetpost_runtime::backoff;
 use fleetpost_runtime::client::describe;
 use fleetpost_runtime::process::Probes;
@@ -60,8 +61,10 @@ pub async fn run(member: Client, hub: Client, options: Options, probes: Probes) 
         facts: watch::Sender::default(),
         probes,
     };
+    let lease = agent_lease(&options.cluster_name);
     tokio::select! {
         () = report::follow(&agent) => Ok(()),
+        () = agent.member.sentinel.stand(&agent.member.client, &lease) => Ok(()),
         result = serve_while_bound(&agent, &options.cluster_name) => result,
     }
 }

@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::raw;
+use crate::sentinel::Sentinel;
 
 /// The client's own deadline ends with the response's headers.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -32,6 +33,7 @@ const JSON: &str = "application/json";
 
 pub struct Member {
     pub client: Client,
+    pub sentinel: Sentinel,
     discovery: Discovery,
 }
 
@@ -60,16 +62,14 @@ fn unreachable(error: &(dyn std::error::Error + 'static)) -> Refusal {
 
 impl Member {
     pub fn new(client: Client) -> Self {
-        Self { discovery: Discovery::new(client.clone()), client }
+        Self { discovery: Discovery::new(client.clone()), client, sentinel: Sentinel::default() }
     }
 
     pub fn watch(&self, watch: &Watch) -> BoxStream<'static, Observation> {
         let kind = kinds::for_client(watch.served());
         match watch {
-            Watch::Placed(_) => raw::watch::<false>(&self.client, &kind, None, Config::default().labels(PLACED_LABEL)),
-            Watch::Unlabelled(_, namespace) => {
-                raw::watch::<true>(&self.client, &kind, namespace.as_deref(), Config::default())
-            }
+            Watch::Placed(_) => raw::watch::<false>(self, &kind, None, Config::default().labels(PLACED_LABEL)),
+            Watch::Unlabelled(_, namespace) => raw::watch::<true>(self, &kind, namespace.as_deref(), Config::default()),
         }
     }
 

@@ -8,15 +8,17 @@ use fleetpost_runtime::discovery::ServedKind;
 use fleetpost_runtime::watch::{self, Config, Event, Lenient};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use kube::Resource;
 use kube::api::ApiResource;
 use kube::core::DynamicResourceScope;
-use kube::{Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use crate::member::Member;
+
 /// A page is in memory all at once, whatever is kept of it.
 const PAGE_SIZE: u32 = 200;
-/// Long, to leave the member alone at rest. Its API server is close by, where TCP keepalive finds a dead connection.
+/// Long, to leave the member alone at rest. TCP keepalive and the sentinel find dead connections sooner.
 const WATCH_SECONDS: u32 = 290;
 
 #[derive(Clone, Debug)]
@@ -26,7 +28,7 @@ struct Raw<const METADATA_ONLY: bool> {
 }
 
 pub fn watch<const METADATA_ONLY: bool>(
-    client: &Client,
+    member: &Member,
     kind: &ServedKind,
     namespace: Option<&str>,
     config: Config,
@@ -38,7 +40,8 @@ pub fn watch<const METADATA_ONLY: bool>(
             (metadata.name.unwrap_or_default(), metadata.resource_version.unwrap_or_default());
         Sighting { namespace: metadata.namespace, name, resource_version, json }
     };
-    let events = watch::watch(kind.api(client, namespace), config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS));
+    let (api, config) = (kind.api(&member.client, namespace), config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS));
+    let events = member.sentinel.guard(move || watch::watch(api.clone(), config.clone()));
     let observation = move |event| match event {
         Event::Listing => Observation::Listing,
         Event::Listed => Observation::Listed,

@@ -14,6 +14,11 @@ pub fn member_namespace(cluster: &str) -> String {
     format!("{MEMBER_NAMESPACE_PREFIX}{cluster}")
 }
 
+/// The Lease in a member's fleet-system on which its agents elect a leader.
+pub fn agent_lease(cluster: &str) -> String {
+    format!("fleetpost-agent-{cluster}")
+}
+
 pub mod label {
     pub const MEMBER_NAME: &str = "kubernetes-fleet.io/member-name";
     /// On what the hub makes for a member: the UID of its MemberCluster.

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use fleetpost_api::names::agent_lease;
 use fleetpost_runtime::client;
 use fleetpost_runtime::process::default_address;
 
@@ -33,7 +34,7 @@ pub fn run(Args { kubeconfig, cluster_name, listen, hub }: Args) -> anyhow::Resu
         // The Lease is on the member, and the hub must still be told when that cannot be reached.
         let hub = candidate.fence(link.client(), |path| !path.contains("/deliveries/"));
         let options = fleetpost_agent::Options { cluster_name: link.cluster_name.clone() };
-        let lease = format!("fleetpost-agent-{}", link.cluster_name);
+        let lease = agent_lease(&link.cluster_name);
         let work = |probes| async move {
             tokio::select! {
                 renamed = link.maintain(&probes) => renamed.map(|never| match never {}),

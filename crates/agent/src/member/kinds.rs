@@ -29,7 +29,7 @@ impl Member {
     /// The group of every CRD that changes from now on.
     pub fn watch_definitions(&self) -> impl Stream<Item = String> + use<> {
         let definitions =
-            raw::watch::<true>(&self.client, &built_in::<CustomResourceDefinition>(false), None, Config::default());
+            raw::watch::<true>(self, &built_in::<CustomResourceDefinition>(false), None, Config::default());
         let changes = definitions.skip_while(|seen| std::future::ready(!matches!(seen, Observation::Listed)));
         changes.filter_map(async |seen| match seen {
             Observation::Present(crd) | Observation::Deleted(crd) => Some(crd.name.split_once('.')?.1.to_owned()),

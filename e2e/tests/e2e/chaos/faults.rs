@@ -25,7 +25,7 @@ impl Links {
         Self(links)
     }
 
-    /// Each agent's link to its own cluster. A proxy that keeps those open is noticed only after five minutes.
+    /// Each agent's link to its own cluster. A watch that dies while the sentinel's is being refused lasts five minutes.
     pub fn within_members(&self) -> impl Iterator<Item = &Proxy> {
         self.0.iter().skip(2).step_by(2).map(|(_, proxy)| proxy)
     }
