@@ -14,4 +14,4 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The agent's hub credential is close to expiry. Once it has expired, run fleetpost join again.
+          summary: The agent's hub credential is close to expiry. Replace it, or run fleetpost join again.

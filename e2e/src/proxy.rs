@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use kube::client::ConfigExt;
@@ -29,6 +30,8 @@ pub enum Weather {
     LosingAnswers,
     /// Every request whose first line has this text is answered with 500, and does not reach the server.
     Barring(&'static str),
+    /// Every request whose first line has this text is held back, and arrives late.
+    Delaying(&'static str),
 }
 
 /// What happens to the connections that are open at one moment.
@@ -42,6 +45,7 @@ enum Blow {
 pub struct Proxy {
     weather: watch::Sender<Weather>,
     blows: broadcast::Sender<Blow>,
+    delayed: Arc<AtomicUsize>,
     task: JoinHandle<()>,
 }
 
@@ -65,18 +69,32 @@ impl Proxy {
 
         let (weather, blows) = (watch::Sender::default(), broadcast::Sender::new(16));
         let (forecast, striker) = (weather.subscribe(), blows.clone());
+        let delayed = Arc::<AtomicUsize>::default();
+        let counter = delayed.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(serve(client, server, tls.clone(), forecast.clone(), striker.subscribe()));
+                connections.spawn(serve(
+                    client,
+                    server,
+                    tls.clone(),
+                    forecast.clone(),
+                    counter.clone(),
+                    striker.subscribe(),
+                ));
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { weather, blows, task })
+        Ok(Self { weather, blows, delayed, task })
     }
 
     pub fn set(&self, weather: Weather) {
         self.weather.send_replace(weather);
+    }
+
+    /// How many requests [`Weather::Delaying`] has caught.
+    pub fn delayed(&self) -> usize {
+        self.delayed.load(Ordering::Relaxed)
     }
 
     /// Closes every open connection.
@@ -106,10 +124,11 @@ async fn serve(
     server: SocketAddr,
     tls: TlsConnector,
     weather: watch::Receiver<Weather>,
+    delayed: Arc<AtomicUsize>,
     mut blows: broadcast::Receiver<Blow>,
 ) -> Result<()> {
     let mut blow = tokio::select! {
-        ended = relay(&mut client, server, tls, weather) => return ended,
+        ended = relay(&mut client, server, tls, weather, &delayed) => return ended,
         blow = blows.recv() => blow?,
     };
     loop {
@@ -132,6 +151,7 @@ async fn relay(
     server: SocketAddr,
     tls: TlsConnector,
     mut weather: watch::Receiver<Weather>,
+    delayed: &AtomicUsize,
 ) -> Result<()> {
     let upstream = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
@@ -145,6 +165,10 @@ async fn relay(
             length = upstream.read(&mut answer) => (false, length?),
         };
         let now = *weather.wait_for(|weather| *weather != Weather::Stalled).await?;
+        if from_client && matches!(now, Weather::Delaying(text) if first_line(&request[..length]).contains(text)) {
+            delayed.fetch_add(1, Ordering::Relaxed);
+            weather.wait_for(|weather| *weather != now).await?;
+        }
         let is_struck = std::mem::replace(&mut client_spoke_last, from_client) != from_client && rand::random();
         match (now, from_client) {
             _ if length == 0 => return Ok(()),

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -133,6 +135,11 @@ impl ControlPlane {
         Ok(credentials::kubeconfig(&self.name, self.address(), &self.authority, token))
     }
 
+    /// A certificate and key with which this cluster takes their holder for `user`.
+    pub fn client_certificate(&self, user: &str, valid: Range<SystemTime>) -> Result<[String; 2]> {
+        credentials::client_certificate(&self.dir, user, valid)
+    }
+
     /// Runs etcdctl on this cluster's etcd, and returns what it printed.
     pub fn etcdctl(&self, args: &[&str]) -> Result<Vec<u8>> {
         let mut etcdctl = Command::new(locate("etcdctl")?);
@@ -189,6 +196,7 @@ fn api_server(process: Process, options: &Options, address: SocketAddr) -> Proce
             "--cert-dir=.",
             "--tls-cert-file=serving.crt",
             "--tls-private-key-file=serving.key",
+            "--client-ca-file=ca.crt",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     PKCS_ECDSA_P256_SHA256,
 };
 use serde_json::json;
@@ -21,14 +23,22 @@ pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Writes an API server's keys into `dir`, and returns the certificate of their authority.
-pub fn write_keys(dir: &Path) -> Result<String> {
-    let key = || KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256);
+fn key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+}
 
+fn authority_params() -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "fleetpost-sandbox");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(params, key()?)?;
+    params
+}
+
+/// Writes an API server's keys into `dir`, and returns the certificate of their authority.
+pub fn write_keys(dir: &Path) -> Result<String> {
+    let authority_key = key()?;
+    write_private(&dir.join("ca.key"), authority_key.serialize_pem())?;
+    let authority = CertifiedIssuer::self_signed(authority_params(), authority_key)?;
     write_private(&dir.join("ca.crt"), authority.pem())?;
 
     let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
@@ -42,6 +52,17 @@ pub fn write_keys(dir: &Path) -> Result<String> {
     write_private(&dir.join("accounts.key"), signing.serialize_pem())?;
     write_private(&dir.join("accounts.pub"), signing.public_key_pem())?;
     Ok(authority.pem())
+}
+
+/// A user's certificate and key, from the authority in `dir`.
+pub fn client_certificate(dir: &Path, user: &str, valid: Range<SystemTime>) -> Result<[String; 2]> {
+    let authority = Issuer::new(authority_params(), KeyPair::from_pem(&std::fs::read_to_string(dir.join("ca.key"))?)?);
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, user);
+    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+    (params.not_before, params.not_after) = (valid.start.into(), valid.end.into());
+    let key = key()?;
+    Ok([params.signed_by(&key, &authority)?.pem(), key.serialize_pem()])
 }
 
 pub fn new_token() -> String {

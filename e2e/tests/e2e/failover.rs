@@ -2,7 +2,7 @@
 
 use fleetpost_e2e::*;
 
-use crate::replica::{Replica, path, sample};
+use crate::replica::{Replica, file, path, read_json, sample};
 use crate::site::{Site, Twin};
 
 fn recolor(fleet: &Fleet, site: &Site, color: &str) {
@@ -11,7 +11,7 @@ fn recolor(fleet: &Fleet, site: &Site, color: &str) {
 }
 
 #[test]
-fn a_standby_takes_over_from_a_stopped_or_frozen_leader_and_the_frozen_one_gives_up() {
+fn a_standby_takes_over_from_a_stopped_or_frozen_leader_whose_late_write_is_mended() {
     let fleet = Fleet::private(1);
     let site = Site::new(&fleet.hub, Twin::Cluster);
     site.place(json!({}));
@@ -30,9 +30,13 @@ fn a_standby_takes_over_from_a_stopped_or_frozen_leader_and_the_frozen_one_gives
     }
 
     let hub_kubeconfig = path(&fleet.sandbox.members[0].hub_kubeconfig);
+    let kubeconfig = file(&fleet, read_json(&fleet.sandbox.members[0].cluster.fleetpost_kubeconfig));
+    let link = Proxy::insert(&kubeconfig);
+    let agent =
+        ["agent", "--kubeconfig", path(&kubeconfig), "--hub-kubeconfig", hub_kubeconfig, "--cluster-name=member-1"];
     let standbys = [
         Replica::spawn(&fleet, &["hub", "--kubeconfig", path(&fleet.sandbox.hub.fleetpost_kubeconfig)], &[]),
-        Replica::agent(&fleet, fleet.member(1), &["--hub-kubeconfig", hub_kubeconfig, "--cluster-name=member-1"], &[]),
+        Replica::spawn(&fleet, &agent, &[]),
     ];
     for standby in &standbys {
         standby.wait_ready();
@@ -54,7 +58,11 @@ fn a_standby_takes_over_from_a_stopped_or_frozen_leader_and_the_frozen_one_gives
     }
     recolor(&fleet, &site, "green");
 
+    // The agent freezes with a write on its way.
     leaders.iter().for_each(Service::start);
+    link.set(Weather::Delaying("/configmaps/settings?"));
+    fleet.hub.patch("configmap", &format!("{}/settings", site.namespace), "data: {color: late}");
+    eventually("a write to be on its way", || link.delayed(), |delayed| *delayed == 1);
     standbys.iter().for_each(|standby| standby.process.pause());
     for leader in &leaders {
         let leads = || sample(&leader.http_get("/metrics").1, "fleetpost_leader");
@@ -64,11 +72,19 @@ fn a_standby_takes_over_from_a_stopped_or_frozen_leader_and_the_frozen_one_gives
     fleet.hub.wait_ready(site.kind, &site.name);
 
     let mark = fleet.mark(fleet.member(1));
+    link.set(Weather::Clear);
+    let writes = || fleet.writes(fleet.member(1), mark).into_iter().filter(|write| write.name == "settings");
+    let codes = || writes().map(|write| write.code).collect::<Vec<_>>();
+    eventually("the late write to land, and be mended", codes, |codes| *codes == [200, 200]);
+    site.wait_values(&fleet, "/data/color", &["red"]);
+    let mends = || sample(&leaders[1].http_get("/metrics").1, "fleetpost_agent_actions_total{action=\"mend\"");
+    eventually("a mend to be counted", mends, |mends| *mends == Some(1.0));
+
     for standby in &standbys {
         standby.process.resume();
         eventually("the old leader to exit", || standby.process.exit_status(), Option::is_some);
         assert!(standby.process.log().contains("lost the Lease"), "{}", standby.process.log());
     }
-    assert_eq!(fleet.writes(fleet.member(1), mark).len(), 0);
+    assert_eq!(codes(), [200, 200]);
     assert_eq!(site.settings(fleet.member(1))["data"]["color"], "red");
 }

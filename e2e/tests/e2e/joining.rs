@@ -10,8 +10,8 @@ use fleetpost_e2e::*;
 use crate::replica::{Replica, administer, file, path, read_json, secret_entry};
 use crate::site::{Site, Twin};
 
-const FIRST: &str = "fleetpost-hub-credential";
-const RENEWED: &str = "fleetpost-hub-credential-renewed";
+pub const FIRST: &str = "fleetpost-hub-credential";
+pub const RENEWED: &str = "fleetpost-hub-credential-renewed";
 
 /// The hub, as the holder of a member's first credential.
 fn hub_as(fleet: &Fleet, member: &Cluster) -> Cluster {
@@ -102,8 +102,22 @@ fn members_join_with_credentials_of_their_own_and_leave_with_or_without_their_wo
     assert_eq!(member["status"]["clusterId"], uid(&two.get("namespace", "kube-system")));
     assert_eq!(member["metadata"]["labels"]["env"], "prod");
 
+    // Printed manifests name no cluster, so the one that is still running must not be able to take the name again.
+    let replaced = hub_as(&fleet, two);
+    let manifests = administer(&fleet, &["join", "member-1", "--print", "--replace", "--credential-only"]).succeeded();
+    assert_eq!(code(&replaced, "GET", &deliveries("member-1")), 401);
+    agents[0].process.kill();
+    one.kubectl_with_input(&["apply", "--filename=-"], &manifests).succeeded();
+    agents[0].process.start().unwrap();
+    let successor = uid(&one.get("namespace", "kube-system"));
+    let member =
+        hub.wait("membercluster", "member-1", |it| it["status"]["clusterId"] == *successor && is_true(it, "Healthy"));
+    assert_eq!(member["metadata"]["labels"]["env"], "prod");
+    hub.patch("configmap", &format!("{}/settings", everywhere.namespace), "data: {color: red}");
+    everywhere.wait_values(&fleet, "/data/color", &["red", "green"]);
+
     // A dead cluster leaves too.
-    agents[1].process.kill();
+    agents[0].process.kill();
     let said = administer(&fleet, &["leave", "member-1", "--withdraw", "--hub-only", "--timeout=1s"]).failed();
     assert_says(said, &format!("the withdrawal of {}", everywhere.name));
     assert_says(administer(&fleet, &["leave", "member-1", "--hub-only"]).succeeded(), "kept: the objects of");

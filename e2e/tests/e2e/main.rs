@@ -10,6 +10,7 @@ mod chaos;
 mod charts;
 mod commands;
 mod console;
+mod credentials;
 mod damage;
 mod dead_connections;
 mod deletion;

@@ -1,9 +1,11 @@
 //! The agent's connection to the hub, kept alive as credentials expire and are replaced.
 
+mod certificate;
 mod source;
 mod token;
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,7 +61,7 @@ pub struct Link {
     source: Source,
     secrets: Api<Secret>,
     current: Arc<RwLock<Client>>,
-    /// The kubeconfig and token that `current` was made from.
+    /// The kubeconfig, token and certificate that `current` was made from.
     basis: Value,
     /// Told when the hub refuses the credential or cannot be reached.
     trouble: Arc<Notify>,
@@ -117,8 +119,8 @@ impl Link {
                 IntGaugeVec::new(Opts::new(format!("fleetpost_credential_{moment}_timestamp_seconds"), help), &[])?;
             probes.registry.register(Box::new(gauge.clone())).map(|()| gauge)
         };
-        let issued = gauge("issued", "When the agent's hub token was issued.")?;
-        let expiry = gauge("expiry", "When the agent's hub token expires.")?;
+        let issued = gauge("issued", "When the agent's hub token or certificate was issued.")?;
+        let expiry = gauge("expiry", "When the agent's hub token or certificate expires.")?;
         let mut troubles = 0;
         loop {
             let outcome = match self.source.read(&self.secrets).await {
@@ -126,10 +128,10 @@ impl Link {
                     let name =
                         first.cluster_name.as_ref().filter(|_| self.name_is_stored).unwrap_or(&self.cluster_name);
                     ensure!(*name == self.cluster_name, "the cluster has been joined again as {name}; restarting");
-                    let show = |token: Option<&Token>| match token {
-                        Some(token) => {
-                            issued.with_label_values::<&str>(&[]).set(token.issued);
-                            expiry.with_label_values::<&str>(&[]).set(token.expires);
+                    let show = |validity: Option<Range<i64>>| match validity {
+                        Some(validity) => {
+                            issued.with_label_values::<&str>(&[]).set(validity.start);
+                            expiry.with_label_values::<&str>(&[]).set(validity.end);
                         }
                         None => [&issued, &expiry].into_iter().for_each(|gauge| gauge.reset()),
                     };
@@ -151,32 +153,35 @@ impl Link {
         }
     }
 
-    /// `show` is told of each token that is put to use.
-    async fn refresh(&mut self, first: &First, show: impl Fn(Option<&Token>)) -> Result<()> {
+    /// `show` is told when each credential that is put to use is valid.
+    async fn refresh(&mut self, first: &First, show: impl Fn(Option<Range<i64>>)) -> Result<()> {
         let config = config_of(first).await?;
         let own = json!(config.auth_info)["token"].as_str().and_then(Token::parse);
         let Some(own) = own.as_ref().filter(|own| own.is_renewable(&self.cluster_name)) else {
-            show(own.as_ref());
-            return self.adopt(first, config, None);
+            // An API server tries a certificate before a token.
+            let certified = certificate::read(&config.auth_info).and_then(|chain| certificate::validity(&chain));
+            self.adopt(first, config, None)?;
+            show(certified.or(own.as_ref().map(Token::validity)));
+            return Ok(());
         };
         let stored = self.secrets.get_opt(RENEWED_SECRET).await?;
         let stored =
             stored.and_then(|secret| Token::parse(entry(&secret, "token")?)).filter(|token| token.succeeds(own));
         self.adopt(first, config.clone(), stored.as_ref())?;
-        show(stored.as_ref().or(Some(own)));
+        show(Some(stored.as_ref().unwrap_or(own).validity()));
         if stored.is_none_or(|token| token.is_due(Timestamp::now().as_second())) {
             let renewed = issue(&self.client(), &self.cluster_name, own.lifetime()).await?;
             let secret = Patch::Apply(secret(RENEWED_SECRET, &[("token", &renewed.text)]));
             self.secrets.patch(RENEWED_SECRET, &PatchParams::apply("fleetpost-agent").force(), &secret).await?;
             self.adopt(first, config, Some(&renewed))?;
-            show(Some(&renewed));
+            show(Some(renewed.validity()));
             tracing::info!(expires = renewed.expires, "renewed the hub credential");
         }
         Ok(())
     }
 
     fn adopt(&mut self, first: &First, mut config: Config, token: Option<&Token>) -> Result<()> {
-        let basis = json!([first.kubeconfig, token.map(|token| &token.text)]);
+        let basis = json!([first.kubeconfig, token.map(|token| &token.text), certificate::read(&config.auth_info)]);
         if basis != self.basis {
             if let Some(token) = token {
                 config.auth_info.token = Some(token.text.clone().into());

@@ -1,5 +1,7 @@
 //! What a bearer token says of itself. Only the hub can verify it.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use fleetpost_api::names::{MEMBER_ACCOUNT, member_namespace};
@@ -37,6 +39,10 @@ impl Token {
     /// Whether it was renewed from `first`, rather than from the credential of an earlier join.
     pub fn succeeds(&self, first: &Self) -> bool {
         self.account_uid == first.account_uid && self.issued >= first.issued
+    }
+
+    pub fn validity(&self) -> Range<i64> {
+        self.issued..self.expires
     }
 
     pub fn lifetime(&self) -> i64 {
