@@ -9,7 +9,7 @@ use fleetpost_api::names::{AGENT_OBJECT, property};
 use fleetpost_core::member::usage;
 use fleetpost_runtime::cache::Cache;
 use fleetpost_runtime::client::describe;
-use fleetpost_runtime::watch::Config;
+use fleetpost_runtime::watch::{Config, named};
 use fleetpost_runtime::write::save_status;
 use jiff::Timestamp;
 use kube::Api;
@@ -27,7 +27,7 @@ const FIRST_LISTINGS: Duration = Duration::from_secs(10);
 
 pub async fn follow(agent: &Agent) {
     let api = Api::namespaced_with(agent.hub.clone(), &agent.namespace, &MemberReport::kind_in(Some(&agent.namespace)));
-    let config = Config::default().fields(&format!("metadata.name={AGENT_OBJECT}"));
+    let config = Config::default().fields(&named(AGENT_OBJECT));
     let cache = Cache::<MemberReport>::default();
     cache.follow(api, config, |change| drop(agent.report.send_replace(change.new.cloned()))).await;
 }

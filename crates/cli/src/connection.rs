@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use fleetpost_runtime::client::{connect, load_context};
 use kube::{Client, Config};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -23,16 +23,7 @@ pub struct Connection {
 impl Connection {
     /// The configuration that the flags choose. Its default namespace is `--namespace`, or else the context's.
     pub async fn config(&self) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let mut config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let context = || format!("reading the kubeconfig {}", path.display());
-                let kubeconfig = Kubeconfig::read_from(path).with_context(context)?;
-                Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(context)?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.context("reading the kubeconfig")?,
-            (None, None) => fleetpost_runtime::client::load_config(None).await?,
-        };
+        let mut config = load_context(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         if let Some(namespace) = &self.namespace {
             fleetpost_core::labels::check_dns_label(namespace).map_err(anyhow::Error::msg).context("--namespace")?;
             config.default_namespace.clone_from(namespace);
@@ -41,6 +32,6 @@ impl Connection {
     }
 
     pub async fn client(&self) -> Result<Client> {
-        fleetpost_runtime::client::connect(self.config().await?, "cli")
+        connect(self.config().await?, "cli")
     }
 }

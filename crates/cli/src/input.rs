@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fleetpost_core::labels;
 use fleetpost_core::yaml::{self, Document, MAX_BYTES, YamlError};
+use jiff::SignedDuration;
 use walkdir::WalkDir;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
@@ -76,4 +78,10 @@ fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     ensure!(!found.is_empty(), "{} has no .yaml, .yml or .json file", folder.display());
     Ok(found)
+}
+
+/// A flag's value such as `90s` or `1h30m`.
+pub fn duration(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from(text.parse::<SignedDuration>()?).ok();
+    duration.filter(|duration| !duration.is_zero()).context("it must be more than zero")
 }

@@ -6,10 +6,11 @@
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
-use fleetpost_api::condition::{self, READY, STALLED};
+use fleetpost_api::condition::{self, READY};
 use fleetpost_api::delivery::{Counts, Delivery, DeliveryState, DeliveryStatus};
 use fleetpost_api::reference::Name;
 use fleetpost_api::{Condition, ObjectMeta};
+use fleetpost_core::fold::Phase;
 use fleetpost_core::rollout::run_plan::{INITIALIZED, PROGRESSING, SUCCEEDED};
 use jiff::Timestamp;
 use prometheus::core::{Collector, Desc};
@@ -150,14 +151,16 @@ fn placements(hub: &Hub) -> Gauges {
         let (namespace, name) = names(&placement.metadata);
         let conditions = placement.status.as_ref().map_or(&[][..], |status| &status.conditions);
         let ready = condition::find(conditions, READY);
-        let stall = condition::find(conditions, STALLED).filter(|stall| stall.status == "True");
-        let phase = match stall {
-            Some(_) => "stalled",
-            None if ready.is_some_and(|ready| ready.status == "True") => "ready",
-            None => "reconciling",
+        let phase = Phase::of(conditions);
+        let label = match phase {
+            Phase::Ready => "ready",
+            Phase::Stalled => "stalled",
+            Phase::Reconciling | Phase::Unknown => "reconciling",
         };
-        phases.with_label_values(&[phase]).inc();
-        stall.iter().for_each(|stall| stalled.with_label_values(&[namespace, name, &stall.reason]).set(1.0));
+        phases.with_label_values(&[label]).inc();
+        if let Some(ready) = ready.filter(|_| phase == Phase::Stalled) {
+            stalled.with_label_values(&[namespace, name, &ready.reason]).set(1.0);
+        }
 
         let step = conditions.iter().find(|step| step.type_.contains("Placement") && step.status != "True");
         let Some(shown) = step.or(ready) else { continue };

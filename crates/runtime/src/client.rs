@@ -15,7 +15,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ClientBuilder, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::core::DynamicResourceScope;
+use kube::{Api, Client, Config, Resource};
 use tower::layer::layer_fn;
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder};
@@ -30,10 +31,21 @@ const SPARE_LIFETIME: Duration = Duration::from_secs(15);
 
 /// Reads the kubeconfig at `path`; without one, the usual kubeconfig or else the pod's own credentials.
 pub async fn load_config(path: Option<&Path>) -> anyhow::Result<Config> {
-    let Some(path) = path else { return Config::infer().await.context("finding a kubeconfig") };
-    let context = || format!("reading the kubeconfig {}", path.display());
-    let kubeconfig = Kubeconfig::read_from(path).with_context(context)?;
-    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(context)
+    load_context(path, None).await
+}
+
+/// As [`load_config`], with a choice of context. Only a kubeconfig has those.
+pub async fn load_context(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+    match (path, context) {
+        (Some(path), _) => {
+            let reading = || format!("reading the kubeconfig {}", path.display());
+            let kubeconfig = Kubeconfig::read_from(path).with_context(reading)?;
+            Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(reading)
+        }
+        (None, Some(_)) => Config::from_kubeconfig(&options).await.context("reading the kubeconfig"),
+        (None, None) => Config::infer().await.context("finding a kubeconfig"),
+    }
 }
 
 /// A client with deadlines and without retries of its own. `component` names it in the User-Agent.
@@ -104,10 +116,17 @@ where
 
 /// The API of one of our kinds: of the namespaced twin in `namespace`, or else of the cluster-scoped one.
 pub fn api<K: FleetObject>(client: &Client, namespace: Option<&str>) -> Api<K> {
-    let kind = K::kind_in(namespace);
+    scoped(client, namespace, &K::kind_in(namespace))
+}
+
+/// The API of any kind: in `namespace`, or else across the cluster.
+pub fn scoped<K>(client: &Client, namespace: Option<&str>, kind: &K::DynamicType) -> Api<K>
+where
+    K: Resource<Scope = DynamicResourceScope>,
+{
     match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
-        None => Api::all_with(client.clone(), &kind),
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, kind),
+        None => Api::all_with(client.clone(), kind),
     }
 }
 

@@ -12,7 +12,7 @@ use kube::core::{DynamicResourceScope, GroupVersion, GroupVersionKind};
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 
-use crate::client::{describe, status_code};
+use crate::client::{describe, scoped, status_code};
 
 /// A kind as one cluster serves it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,10 +31,7 @@ impl ServedKind {
     where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
     {
-        match namespace.filter(|_| self.namespaced) {
-            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &self.resource),
-            None => Api::all_with(client.clone(), &self.resource),
-        }
+        scoped(client, namespace.filter(|_| self.namespaced), &self.resource)
     }
 }
 

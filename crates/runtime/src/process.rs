@@ -90,7 +90,7 @@ pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-pub fn in_pod() -> bool {
+fn in_pod() -> bool {
     std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 

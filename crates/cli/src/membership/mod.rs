@@ -14,12 +14,12 @@ use fleetpost_api::names::annotation;
 use fleetpost_core::labels::check_dns_label;
 use fleetpost_runtime::client::{self, describe};
 use futures::StreamExt;
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::Instant;
 
 use crate::connection::Connection;
+use crate::input::duration;
 use crate::output::{self, Exit, Tone};
 
 const AT_ONCE: usize = 16;
@@ -50,10 +50,6 @@ struct Reached {
     client: Client,
     /// The UID of its kube-system namespace.
     id: String,
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    Ok(text.parse::<SignedDuration>()?.try_into()?)
 }
 
 impl Member {

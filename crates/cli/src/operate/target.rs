@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use fleetpost_api::kinds::{CLUSTER_PLACEMENT, Kind, PLACEMENT};
 use fleetpost_api::reference::Name;
 use fleetpost_core::labels::check_dns_subdomain;
-use jiff::SignedDuration;
 use kube::Client;
 
 use crate::connection::Connection;
+use crate::input::duration;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -55,11 +55,6 @@ pub struct Timeout {
     /// How long to go on for, such as 90s or 1h30m
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration, help_heading = None)]
     timeout: Duration,
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    let duration = Duration::try_from(text.parse::<SignedDuration>()?).ok();
-    duration.filter(|duration| !duration.is_zero()).context("it must be more than zero")
 }
 
 impl Timeout {

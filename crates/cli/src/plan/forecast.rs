@@ -99,8 +99,7 @@ impl<'a> Forecaster<'a> {
         };
         let (imposed, freeze) = seating::admit(placement, namespace.as_ref());
         let clusters: Vec<_> = self.members.values().map(|(cluster, _)| cluster.clone()).collect();
-        let (mut schedule, _) =
-            seating::pick(placement, imposed.cluster_selector.as_ref(), &clusters, &seats, Vec::new());
+        let (schedule, _) = seating::pick(placement, imposed.cluster_selector.as_ref(), &clusters, &seats, Vec::new());
         let mut history = self.history(placement).await?;
         let (selection, hold) = selection::select(self.hub, placement).await?;
 
@@ -128,10 +127,7 @@ impl<'a> Forecaster<'a> {
         };
 
         let shortfall = (!schedule.fulfilled || schedule.picks.is_empty()).then(|| schedule.message.clone());
-        seats.iter_mut().for_each(|seat| seat.pick = schedule.picks.remove(seat.name()));
-        let newcomer = |(name, pick): (String, _)| Some(Seat { pick: Some(pick), ..self.seat(&name, None)? });
-        seats.extend(schedule.picks.into_iter().filter_map(newcomer));
-        seats.sort_by(|a, b| a.name().cmp(b.name()));
+        seating::assign(&mut seats, schedule.picks, &[], |name| self.seat(name, None));
         let fallback = course::fallback(&seats, &history, None);
         let (mut clusters, mut rendered) = (Vec::new(), HashMap::new());
         for seat in seats {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fleetpost_api::delivery::{Delivery, Departure};
+use fleetpost_api::delivery::{Delivery, Departure, Pick};
 use fleetpost_api::placement::Placement;
 use fleetpost_api::policy::PlacementType;
 use fleetpost_api::{LabelSelector, ObjectMeta};
@@ -112,6 +112,23 @@ pub fn pick(
         failed_over.push(name);
     }
     (result, failed_over)
+}
+
+/// Gives `seats` their `picks` or a reason to depart, adds a `vacant` one for each newcomer, and sorts them by name.
+pub fn assign(
+    seats: &mut Vec<Seat>,
+    mut picks: BTreeMap<String, Pick>,
+    failed_over: &[String],
+    vacant: impl Fn(&str) -> Option<Seat>,
+) {
+    for seat in seats.iter_mut() {
+        seat.pick = picks.remove(seat.name());
+        let is_replaced = failed_over.iter().any(|name| name == seat.name());
+        let departure = if is_replaced { Departure::FailedOver } else { Departure::Deselected };
+        seat.departure = seat.departure.or(Some(departure)).filter(|_| seat.pick.is_none());
+    }
+    seats.extend(picks.into_iter().filter_map(|(name, pick)| Some(Seat { pick: Some(pick), ..vacant(&name)? })));
+    seats.sort_by(|a, b| a.name().cmp(b.name()));
 }
 
 /// The hold on a schedule that would take the placement from every cluster without having been asked to.

@@ -18,7 +18,7 @@ use fleetpost_api::reference::Name;
 use fleetpost_core::membership::{self, Evidence, Standing};
 use fleetpost_runtime::cache::{Cache, Change};
 use fleetpost_runtime::queue::Outcome;
-use fleetpost_runtime::watch::Config;
+use fleetpost_runtime::watch::{Config, named};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::runtime::events::EventType;
@@ -87,12 +87,7 @@ pub fn watch(watches: &mut Watches) {
         |hub, change| owner(change.metadata).iter().for_each(|name| hub.queues.members.add((*name).to_owned())),
     );
     let leases = Api::all(watches.hub().client.clone());
-    watches.follow(
-        |hub| &hub.members.leases,
-        leases,
-        Config::default().fields(&format!("metadata.name={AGENT_OBJECT}")),
-        on_heartbeat,
-    );
+    watches.follow(|hub| &hub.members.leases, leases, Config::default().fields(&named(AGENT_OBJECT)), on_heartbeat);
     access::watch(watches);
 }
 

@@ -101,7 +101,6 @@ pub fn enter(hub: &Hub, name: &str, new: Option<Presence>) {
 }
 
 fn requires_properties(placement: &Placement) -> bool {
-    let affinity = placement.spec.policy.affinity.as_ref().and_then(|affinity| affinity.cluster_affinity.as_ref());
-    let required = affinity.and_then(|affinity| affinity.required.as_ref());
+    let required = placement.spec.policy.cluster_affinity().and_then(|affinity| affinity.required.as_ref());
     required.is_some_and(|required| required.cluster_selector_terms.iter().any(|term| term.property_selector.is_some()))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fleetpost_api::delivery::{Delivery, Departure};
+use fleetpost_api::delivery::Delivery;
 use fleetpost_core::rollout::course::{self, Course};
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::order::delivery_name;
@@ -69,20 +69,8 @@ impl Pass<'_> {
         self.freeze = self.freeze.take().or_else(|| seating::slip(&self.placement, &schedule, &self.seats));
         self.schedule = schedule;
         if self.freeze.is_none() {
-            let mut picks = std::mem::take(&mut self.schedule.picks);
-            for seat in &mut self.seats {
-                seat.pick = picks.remove(seat.name());
-                let departure = if failed_over.iter().any(|name| name == seat.name()) {
-                    Departure::FailedOver
-                } else {
-                    Departure::Deselected
-                };
-                seat.departure = seat.departure.or(Some(departure)).filter(|_| seat.pick.is_none());
-            }
-            let newcomer =
-                |(name, pick)| Some(Seat { pick: Some(pick), ..seat(roster.members.get::<String>(&name)?, None) });
-            self.seats.extend(picks.into_iter().filter_map(newcomer));
-            self.seats.sort_by(|a, b| a.name().cmp(b.name()));
+            let picks = std::mem::take(&mut self.schedule.picks);
+            seating::assign(&mut self.seats, picks, &failed_over, |name| Some(seat(roster.members.get(name)?, None)));
         }
         self.limits =
             Limits::new(&self.placement.spec.strategy, self.seats.iter().filter(|seat| seat.pick.is_some()).count());

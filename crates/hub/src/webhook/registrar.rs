@@ -213,5 +213,5 @@ fn changes<K>(api: Api<watch::Lenient<K>>) -> BoxStream<'static, ()>
 where
     K: Resource + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    watch::watch(api, watch::Config::default().fields(&format!("metadata.name={NAME}"))).map(drop).boxed()
+    watch::watch(api, watch::Config::default().fields(&watch::named(NAME))).map(drop).boxed()
 }

@@ -9,13 +9,13 @@ use fleetpost_api::envelope::Envelope;
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::overrides::Override;
 use fleetpost_runtime::cache::Cache;
-use fleetpost_runtime::client::describe;
+use fleetpost_runtime::client::{describe, scoped};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
+use kube::Resource;
 use kube::api::{ApiResource, ListParams};
-use kube::{Api, Resource};
 
 use super::{Pass, RETRY, Sources};
 use crate::objects::{Metadata, Topic};
@@ -111,10 +111,7 @@ fn is_current<'a, K: Resource + Send + Sync>(
     namespace: Option<&'a str>,
     name: Option<&'a str>,
 ) -> BoxFuture<'a, kube::Result<bool>> {
-    let api: Api<Metadata> = match namespace {
-        Some(namespace) => Api::namespaced_with(hub.client.clone(), namespace, &resource),
-        None => Api::all_with(hub.client.clone(), &resource),
-    };
+    let api = scoped::<Metadata>(&hub.client, namespace, &resource);
     let params = ListParams { field_selector: name.map(fleetpost_runtime::watch::named), ..ListParams::default() };
     async move { Ok(cache.has_seen(&api.list(&params).await?, namespace, name)) }.boxed()
 }

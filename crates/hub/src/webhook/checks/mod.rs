@@ -17,6 +17,7 @@ use fleetpost_api::snapshot::Snapshot;
 use fleetpost_core::admission::{self, Limits, Type, authority};
 use fleetpost_core::labels;
 use fleetpost_core::member::health;
+use fleetpost_runtime::client::scoped;
 use fleetpost_runtime::discovery::Discovery;
 use fleetpost_runtime::watch::Lenient;
 use futures::future::ok;
@@ -110,11 +111,7 @@ impl Checks {
     }
 
     fn api<K: FleetObject>(&self, namespace: Option<&str>) -> Api<Lenient<K>> {
-        let (client, kind) = (self.client.clone(), K::kind_in(namespace));
-        match namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &kind),
-            None => Api::all_with(client, &kind),
-        }
+        scoped(&self.client, namespace, &K::kind_in(namespace))
     }
 }
 
