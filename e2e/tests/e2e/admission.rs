@@ -2,11 +2,12 @@
 
 use fleetpost_e2e::*;
 
-use crate::site::{PLACEMENT_API, Site, TWINS, Twin, assert_refused, config_map, fleet_object, selector};
+use crate::site::{Site, TWINS, Twin, assert_refused, config_map, fleet_object, selector};
+use crate::web::{detailed_envelope, envelope, pick_n};
 
 /// On no cluster, so that these tests cost the members nothing.
 fn nowhere() -> Value {
-    json!({"placementType": "PickN", "numberOfClusters": 0})
+    pick_n(0, json!({}))
 }
 
 #[test]
@@ -130,10 +131,7 @@ fn a_kind_is_known_as_soon_as_it_is_defined_and_as_it_changes() {
 
     let wrap = || {
         let gauge = json!({"apiVersion": format!("{group}/v1"), "kind": "Gauge", "metadata": {"name": "g"}, "spec": {"new": 1}});
-        hub.try_apply_in(
-            &site.namespace,
-            fleet_object("ResourceEnvelope", &unique("e"), json!({"manifests": {"k": {"data": gauge}}})),
-        )
+        hub.try_apply_in(&site.namespace, detailed_envelope(&unique("e"), &[gauge]))
     };
     let unknown =
         |result: &Result<_, Refusal>| result.as_ref().is_err_and(|refusal| refusal.message.contains("spec.new"));
@@ -171,7 +169,7 @@ fn a_bad_key_is_refused_unless_it_bypasses_validation_or_cannot() {
         assert!(!format!("{refused:?}").contains("hunter2"));
         assert_refused(refused, &["key \"bad\"", fault]);
         let data = json!({"good": config_map("good"), "bad": manifest});
-        let plain = json!({"apiVersion": PLACEMENT_API, "kind": "ResourceEnvelope", "metadata": {"name": unique("e")}, "data": data});
+        let plain = envelope("ResourceEnvelope", &unique("e"), data);
         for admitted in [detailed(manifest, true), hub.try_apply_in(&namespace, plain)] {
             let warnings = admitted.unwrap().warnings;
             assert!(warnings.iter().any(|warning| warning.contains(fault)), "no {fault:?} in {warnings:?}");

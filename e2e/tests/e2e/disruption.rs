@@ -4,7 +4,7 @@ use fleetpost_e2e::*;
 
 use crate::site::{Twin, fleet_object};
 use crate::staged::Staged;
-use crate::web::{Web, only};
+use crate::web::{Web, only, pick_n};
 
 /// Stops an agent, and waits until the hub has noticed.
 fn silence(fleet: &Fleet, number: usize) {
@@ -137,10 +137,7 @@ fn evictions_keep_to_the_budget_and_failover_needs_a_replacement() {
     taint(1, false);
 
     let two = Web::new(fleet, Twin::Cluster);
-    let pick_two = |mut policy: Value| {
-        json_patch::merge(&mut policy, &json!({"placementType": "PickN", "numberOfClusters": 2}));
-        two.roll(json!({"policy": policy}));
-    };
+    let pick_two = |policy: Value| two.roll(json!({"policy": pick_n(2, policy)}));
     pick_two(json!({}));
     fleet.hub.wait_ready(two.kind, &two.name);
     for tight in [
@@ -160,8 +157,8 @@ fn evictions_keep_to_the_budget_and_failover_needs_a_replacement() {
     // With no cluster to move to, nothing moves.
     let failover = json!({"afterSeconds": 1});
     let cornered = Web::new(fleet, Twin::Cluster);
-    let mut policy = only(&[1]);
-    json_patch::merge(&mut policy, &json!({"placementType": "PickN", "numberOfClusters": 1, "failover": failover}));
+    let mut policy = pick_n(1, only(&[1]));
+    policy["failover"] = json!(failover);
     cornered.roll(json!({"policy": policy}));
     cornered.wait_tags(&["1", "", ""]);
 

@@ -3,7 +3,9 @@
 use fleetpost_e2e::*;
 
 use crate::console::{assert_says, command};
-use crate::site::{Site, TWINS, Twin, config_map, fleet_object};
+use crate::overrides::patch;
+use crate::planning::plan;
+use crate::site::{Site, TWINS, Twin, config_map, fleet_object, selector};
 use crate::web::{Web, members, only};
 
 #[test]
@@ -28,6 +30,12 @@ fn wait_is_for_the_content_as_it_is_now() {
         web.publish(turn);
         wait();
         assert_eq!(web.tags(), [turn]);
+        let rules = [patch("replace", "/metadata/annotations/owner", turn)];
+        let spec =
+            json!({"resourceSelectors": [selector("ConfigMap", "settings")], "policy": {"overrideRules": rules}});
+        web.hub.apply_in(&web.namespace, fleet_object("ResourceOverride", "owner", spec));
+        wait();
+        assert_eq!(on_member("settings")["metadata"]["annotations"]["owner"], turn);
     }
 
     fleet.controller().stop();
@@ -48,6 +56,7 @@ fn a_failing_key_is_found_explained_and_rolled_back() {
         web.wait_tags(&["1", "1", ""]);
         web.command("wait --through-stalls").succeeded();
         assert_says(&web.command("rollback").failed(), &["no earlier revision"]);
+        assert_says(&web.command("rollback --cancel --wait").succeeded(), &["is not pinned", "is Ready"]);
         web.publish("broken");
     }
     for web in &webs {
@@ -83,6 +92,10 @@ fn a_failing_key_is_found_explained_and_rolled_back() {
             );
             assert_says(&command(tenant.path(), "status").succeeded(), &["1 placement, 0 Ready"]);
             assert_says(&ask("wait").failed(), &["must annotate the placement", "forbidden"]);
+            for words in ["status", "wait", "suspend"] {
+                let refused = command(tenant.path(), &format!("{words} web")).failed();
+                assert_says(&refused, &["forbidden", "write rp/web"]);
+            }
         }
 
         let history = web.json("history");
@@ -93,11 +106,27 @@ fn a_failing_key_is_found_explained_and_rolled_back() {
         eventually("the rollback", || web.command("rollback --to-revision 0 --wait"), |output| output.success);
         assert_eq!(web.tags(), ["1", "1", ""]);
         assert_says(&web.command("history").succeeded(), &["pinned"]);
+        web.hub.wait_reason("resourceenvelope", &format!("{}/web", web.namespace), "Stalled", "Pinned");
+
+        // Only a change of content ends the pin, and it then brings what was held back.
+        let planned = |object: Value| plan(web, "-f", &[object])["groups"].to_string();
+        let mut spec = web.hub.get(web.kind, &web.name)["spec"].take();
+        spec["strategy"]["progressDeadlineSeconds"] = json!(600);
+        assert_eq!(planned(fleet_object(web.kind, &web.namespace, spec)), "[]");
+        let mut recolored = config_map("settings");
+        recolored["data"]["color"] = json!("red");
+        assert_says(&planned(recolored), &["color: red", "web:broken"]);
+
+        assert_says(&web.command("rollback --cancel").succeeded(), &["is no longer pinned"]);
+        eventually("the newest revision", || web.tags(), |tags| tags.contains(&"broken".to_owned()));
+        web.command("rollback --to-revision 0").succeeded();
 
         web.publish("2");
         web.command("wait --through-stalls").succeeded();
         assert_eq!(web.tags(), ["2", "2", ""]);
         assert!(web.json("status")["pinnedRevision"].is_null());
+        let stayed = web.command("rollback --to-revision 2 --wait").succeeded();
+        assert_says(&stayed, &["which its clusters already hold", "is at revision 2"]);
     }
 }
 
@@ -210,7 +239,16 @@ fn drain_empties_a_cluster_as_far_as_budgets_allow() {
     ask("uncordoncluster --cluster-name member-1").succeeded();
     assert!(taints().is_null());
     fleet.member(1).wait_exists("clusterrole", &free);
-    assert_says(&ask("drain member-9").failed(), &["member-9", "not found"]);
+    let mistakes = [
+        ("drain member-9", "there is no MemberCluster member-9"),
+        ("wait nope", "there is no ClusterResourcePlacement nope; for a ResourcePlacement, write rp/nope"),
+        ("suspend nope -n default", "there is no ResourcePlacement default/nope"),
+        ("approve careq nope", "there is no ClusterApprovalRequest nope; for an ApprovalRequest, write areq nope"),
+        ("leave eu-1", "as eu-1=CONTEXT"),
+    ];
+    for (words, complaint) in mistakes {
+        assert_says(&ask(words).failed(), &[complaint]);
+    }
 }
 
 #[test]
@@ -261,7 +299,7 @@ fn what_a_lost_delivery_left_is_purged_but_not_a_namespace_that_is_in_use() {
     site.hub.delete("crp", &site.name);
     fleet.controller().start();
     site.hub.apply_in(&site.namespace, config_map("wanted"));
-    let selectors = json!({"resourceSelectors": [crate::site::selector("ConfigMap", "wanted")]});
+    let selectors = json!({"resourceSelectors": [selector("ConfigMap", "wanted")]});
     site.hub.apply_in(&site.namespace, fleet_object("ResourcePlacement", "tenant", selectors));
     site.hub.wait_ready("rp", &format!("{}/tenant", site.namespace));
 

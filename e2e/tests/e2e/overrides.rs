@@ -2,12 +2,13 @@
 
 use fleetpost_e2e::*;
 
-use crate::site::{PLACEMENT_API, Site, TWINS, Twin, config_map, fleet_object, selector};
+use crate::site::{Site, TWINS, Twin, config_map, fleet_object, selector};
+use crate::web::{detailed_envelope, envelope_selector};
 
 const OWNER: &str = "/metadata/annotations/owner";
 const COLOR: &str = "/data/color";
 
-fn patch(op: &str, path: &str, value: impl Into<Value>) -> Value {
+pub fn patch(op: &str, path: &str, value: impl Into<Value>) -> Value {
     json!({"clusterSelector": {"clusterSelectorTerms": []}, "jsonPatchOverrides": [{"op": op, "path": path, "value": value.into()}]})
 }
 
@@ -169,15 +170,13 @@ fn a_tenants_override_reaches_into_its_own_envelopes_but_not_the_administrators(
     manifest["metadata"]["namespace"] = json!(namespace);
     let spec = json!({"allowNamespaced": true, "manifests": {"guarded": {"data": manifest}}});
     fleet.hub.apply(fleet_object("ClusterResourceEnvelope", namespace, spec));
-    let own = json!({"manifests": {"own": {"data": config_map("own")}}});
-    fleet.hub.apply_in(namespace, fleet_object("ResourceEnvelope", "own", own));
+    fleet.hub.apply_in(namespace, detailed_envelope("own", &[config_map("own")]));
     let selectors = [selector("ConfigMap", "own"), selector("ConfigMap", &guarded)];
     let spec = json!({"resourceSelectors": selectors, "policy": {"overrideRules": [patch("add", OWNER, "tenant")]}});
     fleet.hub.apply_in(namespace, fleet_object("ResourceOverride", "tweak", spec));
     site.tweak_all(selector("ConfigMap", &guarded), json!([patch("replace", COLOR, "green")]));
 
-    let (group, version) = PLACEMENT_API.split_once('/').unwrap();
-    let envelope = json!({"group": group, "version": version, "kind": "ClusterResourceEnvelope", "name": namespace});
+    let envelope = envelope_selector("ClusterResourceEnvelope", namespace);
     site.place(json!({"resourceSelectors": [selector("Namespace", namespace), envelope]}));
     let placed = |name: &str, pointer: &str, value: &str| {
         fleet

@@ -6,6 +6,7 @@ use fleetpost_e2e::*;
 
 use crate::packing::on_hub;
 use crate::site::{Site, TWINS, Twin, config_map, fleet_object, selector};
+use crate::web::{detailed_envelope, envelope_selector};
 
 /// A cluster, an action and an object's name.
 type Outcome = BTreeSet<(String, String, String)>;
@@ -15,7 +16,7 @@ fn stream(objects: &[Value]) -> String {
 }
 
 #[track_caller]
-fn plan(site: &Site, flag: &str, objects: &[Value]) -> Value {
+pub fn plan(site: &Site, flag: &str, objects: &[Value]) -> Value {
     let output = on_hub(site.hub, &["plan", flag, "-", "-n", &site.namespace, "-o", "json"], &stream(objects));
     assert_eq!(output.code, Some(1), "{output:?}");
     let plan = yaml(&output.stdout);
@@ -81,15 +82,6 @@ fn kubectl<'a>(site: &'a Site, args: &'a [&'a str]) -> impl Fn(&str) + 'a {
     }
 }
 
-fn envelope(name: &str, manifests: &[Value]) -> Value {
-    let keys = manifests.iter().map(|manifest| (text(&manifest["metadata"]["name"]), json!({"data": manifest})));
-    fleet_object("ResourceEnvelope", name, json!({"manifests": Value::from_iter(keys)}))
-}
-
-fn envelopes(name: &str) -> Value {
-    json!({"group": "placement.kubernetes-fleet.io", "version": "v1", "kind": "ResourceEnvelope", "name": name})
-}
-
 fn on(clusters: &[&str]) -> Value {
     json!({"policy": {"placementType": "PickFixed", "clusterNames": clusters}})
 }
@@ -101,13 +93,15 @@ fn a_plan_predicts_what_then_happens() {
         let placement = |clusters: &[&str]| {
             let mut placement = site.placement(on(clusters));
             if twin == Twin::Namespaced {
-                placement["spec"]["resourceSelectors"] = json!([selector("ConfigMap", "settings"), envelopes("e")]);
+                placement["spec"]["resourceSelectors"] =
+                    json!([selector("ConfigMap", "settings"), envelope_selector("ResourceEnvelope", "e")]);
             }
             placement
         };
         let mut kept = config_map("kept");
         kept["metadata"]["annotations"]["fleetpost.dev/prune"] = json!("disabled");
-        let first = [envelope("e", &[config_map("a"), config_map("b"), kept]), placement(&["member-1", "member-2"])];
+        let first =
+            [detailed_envelope("e", &[config_map("a"), config_map("b"), kept]), placement(&["member-1", "member-2"])];
         let outlook = comes_true(&site, "-f", &first, kubectl(&site, args), 8);
         assert_eq!(outlook["gains"], json!(["member-1", "member-2"]));
         site.hub.wait_ready(site.kind, &site.name);
@@ -120,7 +114,7 @@ fn a_plan_predicts_what_then_happens() {
         });
         let spec = json!({"resourceSelectors": [selector("ConfigMap", "a")], "policy": {"overrideRules": [rule]}});
         let second = [
-            envelope("e", &[config_map("a")]),
+            detailed_envelope("e", &[config_map("a")]),
             fleet_object("ResourceOverride", "o", spec),
             placement(&["member-1", "member-3"]),
         ];

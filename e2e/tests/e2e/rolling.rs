@@ -2,6 +2,7 @@
 
 use fleetpost_e2e::*;
 
+use crate::console::assert_says;
 use crate::site::{Site, TWINS, Twin};
 use crate::web::{Web, envelope, members, only};
 
@@ -162,6 +163,10 @@ fn a_failed_revision_is_rolled_back_and_the_next_edit_starts_afresh() {
         for message in [text(&failure["message"]), &web.wait_event("RolledBack")] {
             assert!(message.contains("ImagePullBackOff") && message.contains("web.yaml"), "{message}");
         }
+        web.hub.wait_reason("resourceenvelope", &format!("{}/web", web.namespace), "Stalled", "RolledBack");
+        let status = || web.command("status").succeeded();
+        let said = eventually("the return", status, |said| said.contains("3 available on the last good revision"));
+        assert_says(&said, &["web.yaml 2/3 Failed Available Available", "settings 3/3", "no longer holds"]);
         web.publish("2");
         assert!(web.wait_done("2")["status"]["failure"].is_null());
     }

@@ -3,6 +3,7 @@
 use fleetpost_e2e::*;
 
 use crate::site::{Site, TWINS, Twin};
+use crate::web::pick_n;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -96,11 +97,6 @@ impl Pair<'_> {
             site.wait_reason("Scheduled", "SchedulingPolicyUnfulfilled");
         }
     }
-}
-
-fn pick_n(number: usize, mut rest: Value) -> Value {
-    json_patch::merge(&mut rest, &json!({"placementType": "PickN", "numberOfClusters": number}));
-    rest
 }
 
 fn fixed(names: &[&str]) -> Value {

@@ -2,6 +2,8 @@
 
 use fleetpost_e2e::*;
 
+use crate::console::assert_says;
+
 pub const PLACEMENT_API: &str = "placement.kubernetes-fleet.io/v1beta1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +32,7 @@ pub fn selector(kind: &str, name: &str) -> Value {
 #[track_caller]
 pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refusal>, words: &[&str]) {
     let message = result.expect_err(&format!("expected a refusal saying {words:?}")).message;
-    assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in: {message}");
+    assert_says(&message, words);
 }
 
 /// Creates a namespace on every member, and waits until the hub knows: only then does a tenant's placement pick it.

@@ -3,6 +3,7 @@
 use fleetpost_e2e::*;
 
 use crate::site::{Site, Twin, assert_refused, config_map, fleet_object, selector};
+use crate::web::envelope_selector;
 
 const PLACEMENT_GROUP: &str = "placement.kubernetes-fleet.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -91,7 +92,7 @@ fn envelope(name: &str, manifests: &[Value]) -> Value {
 }
 
 fn selecting_envelope(name: &str) -> Value {
-    json!({"resourceSelectors": [{"group": PLACEMENT_GROUP, "version": "v1", "kind": "ResourceEnvelope", "name": name}]})
+    json!({"resourceSelectors": [envelope_selector("ResourceEnvelope", name)]})
 }
 
 #[test]

@@ -10,6 +10,12 @@ pub fn envelope(kind: &str, name: &str, data: Value) -> Value {
     json!({"apiVersion": PLACEMENT_API, "kind": kind, "metadata": {"name": name}, "data": data})
 }
 
+/// A ResourceEnvelope in the long form, with each manifest under its own name.
+pub fn detailed_envelope(name: &str, manifests: &[Value]) -> Value {
+    let keys = manifests.iter().map(|manifest| (text(&manifest["metadata"]["name"]), json!({"data": manifest})));
+    fleet_object("ResourceEnvelope", name, json!({"manifests": Value::from_iter(keys)}))
+}
+
 pub fn envelope_selector(kind: &str, name: &str) -> Value {
     json!({"group": "placement.kubernetes-fleet.io", "version": "v1beta1", "kind": kind, "name": name})
 }
@@ -33,6 +39,12 @@ pub fn members(numbers: &[usize]) -> Value {
 pub fn only(numbers: &[usize]) -> Value {
     let required = json!({"clusterSelectorTerms": [{"labelSelector": members(numbers)}]});
     json!({"affinity": {"clusterAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}})
+}
+
+/// The policy `rest`, made to pick so many clusters.
+pub fn pick_n(number: usize, mut rest: Value) -> Value {
+    json_patch::merge(&mut rest, &json!({"placementType": "PickN", "numberOfClusters": number}));
+    rest
 }
 
 pub struct Web<'a> {

@@ -2,7 +2,8 @@
 
 use fleetpost_e2e::*;
 
-use crate::site::{Site, Twin, assert_refused, config_map, fleet_object, selector};
+use crate::site::{Site, Twin, assert_refused, config_map, selector};
+use crate::web::detailed_envelope;
 
 const NAME: &str = "fleetpost-webhook";
 const SECRET: &str = "fleet-system/fleetpost-webhook";
@@ -65,8 +66,7 @@ fn it_fails_closed_without_blocking_deletions_or_its_own_recovery() {
     let fleet = Fleet::private(0);
     let hub = &fleet.hub;
     let site = Site::new(hub, Twin::Cluster);
-    let envelope =
-        |name| fleet_object("ResourceEnvelope", name, json!({"manifests": {"k": {"data": config_map("c")}}}));
+    let envelope = |name| detailed_envelope(name, &[config_map("c")]);
     let stored = format!("{}/stored", site.namespace);
     hub.apply_in(&site.namespace, envelope("stored"));
     fleet.controller().kill();

@@ -110,22 +110,21 @@ impl Column {
         self.keys.get(key).unwrap_or(&self.other_keys)
     }
 
-    /// After a rollback the grid is still about the revision that failed, of which no cluster has anything to report.
+    /// Keeps the cause of a rollback in view, although the cluster no longer reports it.
     fn recall(&mut self, failure: &Failure, objects: &Objects) {
-        if self.revision == Some(failure.revision) || self.other_keys.state == State::Silent {
+        let has_returned = self.name == failure.cluster && self.revision != Some(failure.revision);
+        if !has_returned || self.other_keys.state == State::Silent {
             return;
         }
-        let message = format!("revision {} failed, and is not shipped again", failure.revision);
-        (self.other_keys, self.keys) = (Cell::new(State::Waiting, "RolledBack", &message), BTreeMap::new());
-        if self.name == failure.cluster {
-            let failed = Cell::new(State::Failed, &failure.reason, &failure.message);
-            let is_named = |id: &ResourceId| {
-                failure.message.strip_prefix(&id.to_string()).is_some_and(|rest| rest.starts_with([' ', ':']))
-            };
-            match objects.iter().find(|(_, id)| is_named(id)) {
-                Some((key, _)) => drop(self.keys.insert(key.clone(), failed)),
-                None => self.other_keys = failed,
-            }
+        let message =
+            format!("in revision {}, which the cluster no longer holds: {}", failure.revision, failure.message);
+        let failed = Cell::new(State::Failed, &failure.reason, &message);
+        let is_named = |id: &ResourceId| {
+            failure.message.strip_prefix(&id.to_string()).is_some_and(|rest| rest.starts_with([' ', ':']))
+        };
+        match objects.iter().find(|(_, id)| is_named(id)) {
+            Some((key, _)) => drop(self.keys.insert(key.clone(), failed)),
+            None => (self.other_keys, self.keys) = (failed, BTreeMap::new()),
         }
     }
 }
@@ -158,9 +157,12 @@ impl Key {
         in_envelope.unwrap_or_else(|| Self::name_of_plain(&object.resource))
     }
 
-    /// Whether `words` are the name, or an end of it such as the key alone.
+    /// Whether `words` are the name, an end of it such as the key alone, or the object's `NAME` or `KIND/NAME`.
     pub fn answers_to(&self, words: &str) -> bool {
-        self.name.strip_suffix(words).is_some_and(|start| start.is_empty() || start.ends_with([':', '/']))
+        let ResourceId { kind, name, .. } = &self.resource;
+        self.name.strip_suffix(words).is_some_and(|start| start.is_empty() || start.ends_with([':', '/', '_']))
+            || words == name
+            || words.eq_ignore_ascii_case(&format!("{kind}/{name}"))
     }
 }
 

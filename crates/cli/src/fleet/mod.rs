@@ -8,6 +8,7 @@ mod overview;
 mod picks;
 mod placement;
 mod reader;
+pub mod refusal;
 mod reported;
 mod stages;
 #[cfg(test)]

@@ -44,6 +44,9 @@ pub struct Summary {
     pub pinned_revision: Option<i64>,
     pub suspended: bool,
     pub clusters: ClusterCounts,
+    /// After a rollback, when `clusters` is about the revision that failed: how many are available without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available_on_last_good: Option<u32>,
 }
 
 impl Summary {
@@ -66,24 +69,31 @@ impl Summary {
                 .and_then(|all| all.get(annotation::PIN_REVISION)?.parse().ok()),
             suspended: placement.spec.suspend,
             clusters: status.map(|status| status.clusters).unwrap_or_default(),
+            available_on_last_good: status.and_then(reported::available_on_last_good),
             name,
         }
     }
 
-    /// "Revision 3, suspended: 5 clusters picked, 4 updated, 3 available, 1 failed".
+    /// The clusters that are available on the revision that they are meant to hold.
+    pub fn available(&self) -> u32 {
+        self.available_on_last_good.unwrap_or(self.clusters.available)
+    }
+
+    /// "5 clusters picked, 4 updated, 3 available, 1 failed (revision 3, suspended)".
     pub fn progress(&self) -> String {
         let ClusterCounts { picked, updated, available, failed, silent, leaving, .. } = self.clusters;
-        let mut notes = Vec::from_iter(self.revision.map(|revision| format!("revision {revision}")));
+        let (counts, fate) = match self.available_on_last_good {
+            Some(available) => (format!("{available} available on the last good revision"), " is rolled back"),
+            None => (format!("{updated} updated, {available} available"), ""),
+        };
+        let mut notes = Vec::from_iter(self.revision.map(|revision| format!("revision {revision}{fate}")));
         notes.extend(self.pinned_revision.map(|_| "pinned".to_owned()));
         notes.extend(self.suspended.then(|| "suspended".to_owned()));
         let unusual =
             [(failed, "failed"), (silent, "silent"), (leaving, "leaving")].into_iter().filter(|(count, _)| *count > 0);
         let unusual: String = unusual.map(|(count, word)| format!(", {count} {word}")).collect();
         let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
-        format!(
-            "{} picked, {updated} updated, {available} available{unusual}{notes}",
-            text::count(picked as usize, "cluster")
-        )
+        format!("{} picked, {counts}{unusual}{notes}", text::count(picked as usize, "cluster"))
     }
 }
 
@@ -122,7 +132,8 @@ impl Detail {
         let grid = match &mut seats {
             Ok(seats) => {
                 aim(seats, &placement, &summary, run.as_deref());
-                let objects = match seats.iter().any(grid::is_listed_in_full) {
+                // The key that caused a rollback may be in no revision that is still held.
+                let objects = match status.failure.is_none() && seats.iter().any(grid::is_listed_in_full) {
                     true => Objects::new(),
                     false => reported::objects(status, &envelopes(reader, &placement, &mut notes).await),
                 };
@@ -173,8 +184,11 @@ fn aim(seats: &mut [Seat], placement: &Placement, summary: &Summary, run: Option
     let (limits, now) = (Limits::new(&placement.spec.strategy, seats.len()), Timestamp::now());
     // Only the hub knows since when a cluster has been unwell, so a deadline has passed only if it says so.
     let not_before = (summary.verdict.reason != DEADLINE_EXCEEDED).then_some(now);
+    // After a rollback, each cluster is shown with whatever it holds.
+    let failure = placement.status.as_ref().and_then(|status| status.failure.as_ref());
+    let is_rolled_back = failure.is_some_and(|failure| Some(failure.revision) == target);
     for seat in seats {
-        if let Some(delivery) = seat.present().filter(|delivery| delivery.spec.revision == target) {
+        if let Some(delivery) = seat.present().filter(|delivery| is_rolled_back || delivery.spec.revision == target) {
             seat.holding = Holding::Target(progress::of(delivery, &limits, not_before, now));
         }
     }

@@ -10,12 +10,15 @@ use fleetpost_api::kinds::{FleetObject, Kind};
 use fleetpost_api::placement::Placement;
 use fleetpost_api::reference::Name;
 use fleetpost_runtime::cache::Cache;
+use fleetpost_runtime::client::scoped;
 use fleetpost_runtime::watch::{Config, named};
-use kube::{Api, Client};
+use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
+
+use super::refusal;
 
 /// A watch that nobody has looked at for this long is ended.
 const IDLE: Duration = Duration::from_secs(60);
@@ -92,11 +95,9 @@ impl Reader {
     }
 
     pub async fn placement(&self, name: &Name) -> Result<Arc<Placement>> {
-        let mut found = self.list(Query::within::<Placement>(name.namespace()).named(&name.name)).await?;
-        found.pop().with_context(|| {
-            let hint = if name.namespace.is_none() { "; a ResourcePlacement needs its namespace" } else { "" };
-            format!("there is no {} {name}{hint}", Placement::kind_in(name.namespace()).name)
-        })
+        let found = self.list(Query::within::<Placement>(name.namespace()).named(&name.name)).await;
+        let mut found = found.map_err(|error| refusal::hinted::<Placement>(name, error))?;
+        found.pop().ok_or_else(|| refusal::missing::<Placement>(name))
     }
 
     /// Returns soon after anything that was read has changed, and now and then regardless, since a watch may have broken.
@@ -117,10 +118,7 @@ impl Reader {
     }
 
     fn follow<K: FleetObject>(&self, query: &Query) -> Feed {
-        let api = match &query.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &query.kind),
-            None => Api::all_with(self.client.clone(), &query.kind),
-        };
+        let api = scoped(&self.client, query.namespace.as_deref(), &query.kind);
         let mut config = Config {
             field_selector: query.name.as_deref().map(named),
             label_selector: query.labels.clone(),

@@ -58,8 +58,22 @@ fn unlisted(entry: &ClusterStatus) -> Cell {
     }
 }
 
+/// Nothing, unless the revision has been rolled back.
+pub fn available_on_last_good(status: &PlacementStatus) -> Option<u32> {
+    let failed = status.failure.as_ref()?.revision;
+    let is_back = |entry: &&ClusterStatus| revision(entry) != Some(failed) && unlisted(entry).state.is_sound();
+    let entries = &status.placement_statuses;
+    // Those that are left out are in no more trouble than the last that is listed.
+    let omitted = entries.last().filter(is_back).and(status.omitted_clusters).unwrap_or_default();
+    Some(omitted.saturating_add(entries.iter().filter(is_back).count() as u32))
+}
+
+fn revision(entry: &ClusterStatus) -> Option<i64> {
+    entry.observed_resource_index.as_deref()?.parse().ok()
+}
+
 fn column(entry: &ClusterStatus, objects: &mut Objects) -> Column {
-    let revision = entry.observed_resource_index.as_deref().and_then(|index| index.parse().ok());
+    let revision = revision(entry);
     if let Some(cell) = unsent(entry) {
         return Column::new(&entry.cluster_name, revision, cell);
     }
@@ -93,7 +107,7 @@ pub fn grid(status: &PlacementStatus, envelopes: &[Arc<Envelope>]) -> Grid {
         for column in
             columns.iter_mut().filter(|column| key.available == 0 && column.cell(name).state == State::Available)
         {
-            let message = "the envelope does not report this generation of the key as available";
+            let message = "the cluster is available, but is not known to hold this generation of the key";
             column.keys.insert(name.clone(), Cell::new(State::Unknown, "OtherGeneration", message));
         }
         let is_accounted_for = key.clusters > 0 && key.available as usize + key.problems.len() == key.clusters as usize;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
 use super::State::{Absent, Available, Differs, Failed, Progressing, Silent, Unknown, Waiting};
-use super::{Grid, State, Summary, reported};
+use super::{Grid, Key, State, Summary, reported};
 
 fn object(key: &str, state: &str, message: &str) -> Value {
     json!({"source": {"name": "e", "key": key}, "resource": {"name": key}, "state": state, "message": message})
@@ -100,6 +100,50 @@ fn without_deliveries_a_key_is_unknown_unless_some_status_vouches_for_it() {
         let envelope = json!({"metadata": {"name": "e"}, "status": {"manifests": {"a": key(available), "b": key(1)}}});
         let grid = reported::grid(&status, &[Arc::new(from_value(envelope).unwrap())]);
         assert_eq!(states(&grid), [("failing", [on_failing, Failed]), ("sound", [on_sound, Available])]);
+    }
+}
+
+#[test]
+fn after_a_rollback_the_clusters_that_serve_are_counted() {
+    let entry = |revision: &str, status: &str| {
+        let available = json!({"type": "Available", "status": status, "reason": "AllWorkAreAvailable", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+        json!({"clusterName": "c", "observedResourceIndex": revision, "conditions": [available]})
+    };
+    let cases = [
+        ([entry("0", "True"), entry("0", "True")], None, 2),
+        ([entry("1", "True"), entry("0", "False")], Some(7), 0),
+        ([entry("0", "False"), entry("0", "True")], Some(7), 8),
+    ];
+    for (entries, omitted, expected) in cases {
+        let mut status: PlacementStatus =
+            from_value(json!({"placementStatuses": entries, "omittedClusters": omitted})).unwrap();
+        assert_eq!(reported::available_on_last_good(&status), None);
+        status.failure.get_or_insert_default().revision = 1;
+        assert_eq!(reported::available_on_last_good(&status), Some(expected));
+    }
+}
+
+#[test]
+fn a_key_answers_to_the_ends_of_its_name_and_to_its_object() {
+    let key = |name: &str| Key {
+        name: name.to_owned(),
+        resource: from_value(json!({"kind": "Deployment", "name": "argocd-server"})).unwrap(),
+        state: Available,
+        clusters: 0,
+        available: 0,
+        failed: 0,
+    };
+    let (packed, written) = (key("argocd:deployment_argocd_argocd-server"), key("team/argocd:server.yaml"));
+    let cases = [
+        ("argocd-server", [true, true]),
+        ("deployment/argocd-server", [true, true]),
+        ("argocd_argocd-server", [true, false]),
+        ("argocd:server.yaml", [false, true]),
+        ("service/argocd-server", [false, false]),
+        ("server", [false, false]),
+    ];
+    for (words, expected) in cases {
+        assert_eq!([&packed, &written].map(|key| key.answers_to(words)), expected, "{words}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! `fleetpost leave`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fleetpost_api::delivery::{Delivery, DeliveryState};
 use fleetpost_api::member::{MemberCluster, MemberReport};
 use fleetpost_api::names::{AGENT_OBJECT, SYSTEM_NAMESPACE, annotation, member_namespace};
@@ -41,7 +41,7 @@ async fn leave(args: &Args, hub: &Client, member: &Member) -> Result<String> {
     let reached = if args.hub_only {
         None
     } else {
-        let reached = args.members.reach(member).await.context("to leave without the member, add --hub-only")?;
+        let reached = args.members.reach(member).await.map_err(|error| anyhow!("{error:#}; {}", advice(member)))?;
         check_identity(member, existing.as_ref(), &reached).await?;
         Some(reached)
     };
@@ -67,6 +67,10 @@ async fn leave(args: &Args, hub: &Client, member: &Member) -> Result<String> {
     Ok(lines.iter().map(|line| harmless(line) + "\n").collect())
 }
 
+fn advice(Member { name, .. }: &Member) -> String {
+    format!("name the member's context as {name}=CONTEXT, or to leave without the member, add --hub-only")
+}
+
 /// A mistyped context must not uninstall the agent of another member.
 async fn check_identity(member: &Member, existing: Option<&MemberCluster>, reached: &Reached) -> Result<()> {
     let credential = Api::<Secret>::namespaced(reached.client.clone(), SYSTEM_NAMESPACE).get_opt(FIRST_SECRET).await?;
@@ -74,8 +78,9 @@ async fn check_identity(member: &Member, existing: Option<&MemberCluster>, reach
     ensure!(
         existing.and_then(holder).is_none_or(|id| *id == reached.id)
             && joined_as.is_none_or(|name| name == member.name),
-        "the context {} is another cluster; to leave without the member, add --hub-only",
-        member.context
+        "the context {} is another cluster; {}",
+        member.context,
+        advice(member)
     );
     Ok(())
 }

@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         conditions.set("Approved", true, &format!("{}Approved", approval.kind), "Approved with fleetpost approve");
         json!({"status": {"conditions": conditions.finish()}})
     };
-    let work = async { Ok(amend(&client, &request(&args, &client).await?, approve).await?) };
+    let work = async { amend(&client, &request(&args, &client).await?, approve).await };
     let Approval { kind, metadata, spec, .. } = args.timeout.require(work).await?;
     let about = output::harmless(&format!("stage {} of the run {}", spec.target_stage, spec.parent_stage_rollout));
     output::print(&format!("{kind} {} is approved: {about}\n", Name::of(&metadata)))?;

@@ -51,7 +51,7 @@ async fn set_cordon(args: &Args, client: &Client, cordoned: bool) -> Result<Memb
         let taints: Vec<_> = others.chain(cordoned.then_some(&cordon)).collect();
         json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}})
     };
-    let member = args.timeout.require(async { Ok(amend(client, &name, edit).await?) }).await?;
+    let member = args.timeout.require(amend(client, &name, edit)).await?;
     output::print(&format!("{name} is {}\n", if cordoned { "cordoned" } else { "uncordoned" }))?;
     Ok(member)
 }

@@ -14,7 +14,7 @@ pub struct Args {
     /// Only this cluster
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
-    /// Only this key: as status names it, or an end of that such as deployment.yaml
+    /// Only this key: as status names it, an end of that such as deployment.yaml, or its object's [KIND/]NAME
     #[arg(long)]
     key: Option<String>,
     #[command(flatten)]

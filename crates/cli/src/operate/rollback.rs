@@ -6,6 +6,7 @@ use fleetpost_api::placement::Placement;
 use fleetpost_core::rollout::Seat;
 use fleetpost_core::rollout::course::History;
 use fleetpost_core::text;
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::edit::merge;
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "NUMBER")]
     to_revision: Option<i64>,
     /// Go back to the newest revision
-    #[arg(long, conflicts_with_all = ["to_revision", "wait"])]
+    #[arg(long, conflicts_with = "to_revision")]
     cancel: bool,
     /// Wait until every cluster has the revision, and is available
     #[arg(long)]
@@ -53,10 +54,22 @@ pub async fn run(args: Args) -> Result<Exit> {
         let annotations = json!({annotation::PIN_REVISION: revision.map(|revision| revision.to_string())});
         json!({"metadata": {"uid": placement.metadata.uid, "annotations": annotations}})
     };
+    let finish = async |goal| {
+        if summary.suspended {
+            remark(Tone::Warning, "warning", "the placement is suspended, so no cluster changes until you resume it");
+        }
+        match args.wait {
+            true => wait::until(&client, &name, goal, args.timeout, false).await,
+            false => Ok(Exit::Success),
+        }
+    };
     if args.cancel {
-        merge::<Placement>(&client, &name, &pin(None)).await?;
-        output::print(&format!("{} {name} is no longer pinned\n", summary.kind))?;
-        return Ok(Exit::Success);
+        let is_pinned = placement.annotations().contains_key(annotation::PIN_REVISION);
+        if is_pinned {
+            merge::<Placement>(&client, &name, &pin(None)).await?;
+        }
+        output::print(&format!("{} {name} is {} pinned\n", summary.kind, if is_pinned { "no longer" } else { "not" }))?;
+        return finish(Goal::CurrentContent).await;
     }
 
     let history = history::read(&reader, &placement).await?;
@@ -76,17 +89,13 @@ pub async fn run(args: Args) -> Result<Exit> {
         text::list(history.keys().rev())
     );
     merge::<Placement>(&client, &name, &pin(Some(revision))).await?;
+    let is_there = summary.revision == Some(revision) && summary.clusters.updated == summary.clusters.picked;
     output::print(&format!(
-        "{} {name} is pinned to revision {revision} until its content next changes\n",
-        summary.kind
+        "{} {name} is pinned to revision {revision}{} until its content next changes\n",
+        summary.kind,
+        if is_there { ", which its clusters already hold," } else { "" }
     ))?;
-    if summary.suspended {
-        remark(Tone::Warning, "warning", "the placement is suspended, so no cluster changes until you resume it");
-    }
-    match args.wait {
-        true => wait::until(&client, &name, Goal::Pinned(revision), args.timeout, false).await,
-        false => Ok(Exit::Success),
-    }
+    finish(Goal::Pinned(revision)).await
 }
 
 #[cfg(test)]

@@ -96,7 +96,7 @@ fn fleet(Overview { placements, members, notes }: &Overview, wide: bool) -> Stri
                 if summary.suspended { ",Suspended" } else { "" }
             )),
             summary.revision.map_or("-".into(), Cell::from),
-            format!("{}/{}", summary.clusters.available, summary.clusters.picked).into(),
+            format!("{}/{}", summary.available(), summary.clusters.picked).into(),
             text::clip(&summary.verdict.message, room(wide, 80)).into(),
         ]);
     }

@@ -12,10 +12,10 @@ use fleetpost_runtime::client::{describe, status_code};
 use kube::Client;
 use serde_json::json;
 
-use super::edit::merge;
+use super::edit::try_merge;
 use super::target::{Target, Timeout};
 use super::words;
-use crate::fleet::{Detail, Reader, Summary};
+use crate::fleet::{Detail, Reader, Summary, refusal};
 use crate::output::{self, Exit, Tone, harmless, remark};
 
 /// The next try often cures a refused apply.
@@ -59,8 +59,8 @@ pub async fn until(client: &Client, name: &Name, goal: Goal, timeout: Timeout, t
     let end = timeout.limit(waiter.wait()).await?;
     if let Some(summary) = end.as_ref().filter(|summary| goal.is_reached(summary)) {
         let state = match goal {
-            Goal::CurrentContent => "is Ready",
-            Goal::Pinned(_) => "is rolled back",
+            Goal::CurrentContent => "is Ready".to_owned(),
+            Goal::Pinned(revision) => format!("is at revision {revision}"),
         };
         output::print(&format!("{} {name} {}: {}\n", summary.kind, Tone::Good.paint(state), summary.progress()))?;
         return Ok(Exit::Success);
@@ -100,16 +100,16 @@ impl Waiter<'_> {
         let request =
             json!({"metadata": {"annotations": {annotation::RECHECK: format!("{:016x}", rand::random::<u64>())}}});
         loop {
-            match merge::<Placement>(self.client, self.name, &request).await {
+            match try_merge::<Placement>(self.client, self.name, &request).await {
                 Ok(placement) => return Ok(placement.metadata.uid),
                 Err(error) => match status_code(&error) {
                     Some(403) => {
-                        return Err(error)
+                        return Err(refusal::explain::<Placement>(self.name, error))
                             .context("to be sure of the current content, wait must annotate the placement");
                     }
                     // The hub, and with it the webhook, may be restarting.
                     None | Some(429 | 500..) => self.say(&describe(&error)),
-                    Some(_) => return Err(error.into()),
+                    Some(_) => return Err(refusal::explain::<Placement>(self.name, error)),
                 },
             }
             tokio::time::sleep(Duration::from_secs(1)).await;

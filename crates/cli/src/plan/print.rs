@@ -88,8 +88,16 @@ fn summary(plan: &Plan) -> Line {
 
 fn sections(plan: &Plan, detail: Detail) -> Vec<(String, Vec<Line>)> {
     let hub = ("On the hub".to_owned(), plan.hub.iter().map(heading).collect::<Vec<_>>());
-    let placements = plan.placements.iter().map(|outlook| (outlook.placement.to_string(), placement(outlook, detail)));
-    [hub].into_iter().filter(|(_, lines)| !lines.is_empty()).chain(placements).collect()
+    // Otherwise the summary says so, for all placements.
+    let changes_members = plan.placements.iter().any(|outlook| !outlook.groups.is_empty());
+    let placements = plan.placements.iter().map(|outlook| {
+        let mut lines = placement(outlook, detail);
+        if lines.is_empty() && changes_members {
+            lines.push((Tone::Plain, "No member changes.".into()));
+        }
+        (outlook.placement.to_string(), lines)
+    });
+    [hub].into_iter().chain(placements).filter(|(_, lines)| !lines.is_empty()).collect()
 }
 
 fn placement(outlook: &Outlook, detail: Detail) -> Vec<Line> {
@@ -107,9 +115,6 @@ fn placement(outlook: &Outlook, detail: Detail) -> Vec<Line> {
             let is_shown = detail >= if change.action == Action::Create { Detail::All } else { Detail::Diffs };
             lines.extend(change.diff.iter().filter(|_| is_shown).flat_map(|diff| diff.lines()).skip(1).map(diff_line));
         }
-    }
-    if lines.is_empty() {
-        lines.push((Tone::Plain, "No member changes.".into()));
     }
     lines
 }
@@ -158,6 +163,18 @@ mod tests {
     fn a_manifest_cannot_end_its_code_block() {
         let markdown = markdown(&plan("+````\u{1b}\n".into(), 1));
         assert!(markdown.contains("\n`````diff\n") && markdown.ends_with("````\\u{1b}\n`````\n"), "{markdown}");
+    }
+
+    #[test]
+    fn a_placement_that_changes_no_member_is_said_to_once() {
+        for others in [0, 1] {
+            let mut plan = plan(String::new(), 1);
+            plan.placements.truncate(others);
+            plan.placements.push(Outlook::default());
+            for said in [text(&plan, Detail::Diffs), markdown(&plan)] {
+                assert_eq!(said.matches("No member changes.").count(), 1, "{said}");
+            }
+        }
     }
 
     #[test]

@@ -47,7 +47,7 @@ fn tally(states: impl Iterator<Item = (State, String)>) -> Markup {
 }
 
 fn placement(summary: &Summary) -> Markup {
-    let counts = summary.clusters;
+    let (available, picked) = (summary.available(), summary.clusters.picked);
     html! {
         tr {
             th.whole scope="row" { a href=(Address::of(&summary.name).link()) { (summary.name) } }
@@ -57,8 +57,8 @@ fn placement(summary: &Summary) -> Markup {
                 @if summary.pinned_revision.is_some() { " pinned" }
             }
             td.whole {
-                progress value=(counts.available) max=(counts.picked.max(1)) aria-hidden="true" {}
-                " " (counts.available) "/" (counts.picked)
+                progress value=(available) max=(picked.max(1)) aria-hidden="true" {}
+                " " (available) "/" (picked)
             }
             td.text { (summary.verdict.message) }
         }

@@ -25,8 +25,9 @@ pub struct Carrier {
     pub seats: Vec<Seat>,
     pub limits: Limits,
     pub report_diff: bool,
-    /// What stops the whole placement.
-    pub obstacle: Option<Verdict>,
+    pub hold: Option<Verdict>,
+    /// Why the content that the placement has read goes no further.
+    pub stall: Option<Verdict>,
 }
 
 fn outcomes<'a>(seat: &'a Seat, envelope: &Name, content: &str) -> Outcomes<'a, &'a str> {
@@ -50,14 +51,20 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
     let carriers: Vec<_> = carriers.iter().filter(|carrier| carrier.report_diff != applies).collect();
     // With each placement's outcomes goes whether it tolerates the cluster.
     let mut clusters: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for Carrier { seats, limits, .. } in carriers.iter().map(|carrier| **carrier) {
+    let mut obstacle = None;
+    for Carrier { placement, seats, limits, hold, stall, .. } in carriers.iter().map(|carrier| **carrier) {
+        let mut is_behind = seats.is_empty();
         let excuse_silent = seats.iter().filter(|seat| seat.is_silent()).count() <= limits.tolerated_silent;
         let excuse_failed = seats.iter().filter(|seat| seat.has_failed()).count() <= limits.tolerated_failed;
         for seat in seats {
             let excused = seat.is_silent() && excuse_silent || seat.has_failed() && excuse_failed;
             let outcomes = outcomes(seat, &name, content.unwrap_or_default());
+            is_behind |= outcomes.others.fate == Fate::Unshipped;
             clusters.entry(seat.name()).or_default().push((outcomes, excused));
         }
+        // A generation that the placement has yet to read may be the cure.
+        let cause = hold.as_ref().or(stall.as_ref().filter(|_| content.is_some())).filter(|_| is_behind);
+        obstacle = obstacle.or(cause.map(|cause| (placement, cause)));
     }
 
     let mut status = EnvelopeStatus {
@@ -109,9 +116,8 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
     }
 
     let placements = || text::list(carriers.iter().map(|carrier| &carrier.placement));
-    let obstacle = carriers.iter().find_map(|carrier| {
-        let Verdict { phase, reason, message } = carrier.obstacle.as_ref()?;
-        Some(phase.because(reason, format!("Placement {}: {message}", carrier.placement)))
+    let obstacle = obstacle.map(|(placement, Verdict { phase, reason, message })| {
+        phase.because(reason, format!("Placement {placement}: {message}"))
     });
     let served = status.manifests.values().all(|key| key.available > 0 || key.clusters == 0);
     let verdict = match worst.filter(|(.., excused, _)| !excused || !served) {
@@ -258,6 +264,26 @@ mod tests {
                 unread.iter().map(|digest| UnreadPart { digest: (*digest).into(), message: String::new() }).collect();
             let key = &folded(&envelope(["a".into()]), vec![seat]).manifests["a"];
             assert_eq!((key.available, key.failed), expected, "{unread:?}");
+        }
+    }
+
+    #[test]
+    fn a_placements_stall_counts_only_where_it_keeps_this_generation_back() {
+        let carrier = |held, stall| Carrier {
+            seats: vec![seat("c", held, json!({"available": 1}), vec![])],
+            stall,
+            ..Carrier::default()
+        };
+        let cases = [
+            ("before", "now", Some("now"), "Pinned"),
+            ("before", "before", None, "RollingOut"),
+            ("now", "before", Some("now"), "RollingOut"),
+            ("now", "now", Some("now"), "Available"),
+        ];
+        for (by_stalled, by_other, content, reason) in cases {
+            let carriers = [&carrier(by_stalled, Some(Phase::Stalled.because("Pinned", ""))), &carrier(by_other, None)];
+            let status = status(&envelope(["a".into()]), content, &carriers, Timestamp::UNIX_EPOCH);
+            assert_eq!(status.conditions[0].reason, reason, "{by_stalled}, {by_other}, {content:?}");
         }
     }
 

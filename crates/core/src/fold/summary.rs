@@ -66,8 +66,7 @@ impl<'a> Situation<'a> {
                 counts.available += u32::from(broken.is_none() && !cluster::Nuance::of(seat).untracked);
             }
         }
-        counts.leaving =
-            self.seats.iter().filter(|seat| seat.pick.is_none() && seat.holding != Holding::Nothing).count() as u32;
+        counts.leaving = self.seats.iter().filter(|seat| seat.is_leaving()).count() as u32;
         counts
     }
 
@@ -81,8 +80,21 @@ impl<'a> Situation<'a> {
 
     /// What stops the whole placement.
     pub fn obstacle(&self) -> Option<Verdict> {
-        let held = self.hold.map(|hold| Phase::Stalled.because(hold.reason, &hold.message));
-        held.or_else(|| self.failure.map(|failure| Phase::Stalled.because("RolledBack", course::describe(failure))))
+        let rolled_back = |failure| Phase::Stalled.because("RolledBack", course::describe(failure));
+        self.held().or_else(|| self.failure.map(rolled_back))
+    }
+
+    pub fn held(&self) -> Option<Verdict> {
+        self.hold.map(|hold| Phase::Stalled.because(hold.reason, &hold.message))
+    }
+
+    /// Why waiting will not bring the present content to the clusters that lack it. If `is_cut_due`, a new revision is
+    /// about to end any pin.
+    pub fn stall(&self, is_cut_due: impl FnOnce() -> bool) -> Option<Verdict> {
+        match self.is_current {
+            true => Some(self.verdict()).filter(|verdict| verdict.phase == Phase::Stalled),
+            false => (self.course.driver == Driver::Pin && !is_cut_due()).then(pinned),
+        }
     }
 
     fn those(&self, test: impl Fn(&Seat) -> bool) -> Vec<&'a Seat> {
@@ -104,7 +116,7 @@ impl<'a> Situation<'a> {
 
     fn underway(&self) -> Option<Verdict> {
         let behind = self.those(|seat| !seat.is_silent() && !matches!(seat.holding, Holding::Target(_)));
-        let leaving = || self.seats.iter().find(|seat| seat.pick.is_none() && seat.holding != Holding::Nothing);
+        let leaving = || self.seats.iter().find(|seat| seat.is_leaving());
         let waiting = |seat: &Seat, what: &str| match &seat.wait {
             Some(Wait::Suspended) => {
                 Phase::Reconciling.because("Suspended", format!("{what}: the placement is suspended"))
@@ -187,8 +199,7 @@ impl<'a> Situation<'a> {
             () if sound.is_empty() => {
                 Phase::Stalled.because("FailedEverywhere", "The revision has failed on every cluster")
             }
-            () if !self.is_current && self.course.driver == Driver::Pin => Phase::Stalled
-                .because(PINNED, "The annotation fleetpost.dev/pin-revision holds an earlier revision in place"),
+            () if !self.is_current && self.course.driver == Driver::Pin => pinned(),
             () if !self.is_current => {
                 Phase::Reconciling.because("AwaitingRun", "The hub's content differs from what was last rolled out")
             }
@@ -216,6 +227,10 @@ impl<'a> Situation<'a> {
         }
         Phase::Ready.because(reason, message)
     }
+}
+
+fn pinned() -> Verdict {
+    Phase::Stalled.because(PINNED, "The annotation fleetpost.dev/pin-revision holds an earlier revision in place")
 }
 
 fn names(seats: &[&Seat]) -> String {
@@ -255,6 +270,28 @@ pub(super) mod tests {
             is_current: true,
             run: None,
         })
+    }
+
+    #[test]
+    fn a_stall_is_never_about_content_that_has_yet_to_be_tried() {
+        let failure = Failure::default();
+        let cases = [
+            (Driver::Pin, "new", None, false, false, Some(PINNED)),
+            (Driver::Pin, "new", None, false, true, None),
+            (Driver::Pin, "new, old", None, true, false, None),
+            (Driver::Rolling, "old", Some(&failure), true, false, Some("RolledBack")),
+            (Driver::Rolling, "old", Some(&failure), false, true, None),
+            (Driver::Rolling, "new failed, old", None, true, false, Some(progress::DEADLINE_EXCEEDED)),
+            (Driver::Rolling, "new failed, old", None, false, true, None),
+        ];
+        for (driver, words, failure, is_current, is_cut_due, reason) in cases {
+            let seats: Vec<_> = words.split(", ").map(answered).collect();
+            let course = Course { driver, revision: Some(1) };
+            let stall = with_situation(&seats, &Limits::default(), |situation| {
+                Situation { course, failure, is_current, ..situation }.stall(|| is_cut_due)
+            });
+            assert_eq!(stall.as_ref().map(|stall| stall.reason.as_str()), reason, "{driver:?}, {words}");
+        }
     }
 
     #[test]
