@@ -6,25 +6,27 @@ use anyhow::{Context, Result};
 use fleetpost_sandbox::{Process, Rest};
 use serde_json::Value;
 
-fn proc_file(process: &Process, name: &str) -> Result<String> {
+const NEEDS_LINUX: &str = "cannot read /proc; the benchmarks need Linux";
+
+fn proc_path(process: &Process, name: &str) -> Result<String> {
     process.ensure_alive()?;
-    let path = format!("/proc/{}/{name}", process.pid().context("the process is not running")?);
-    fs::read_to_string(&path).with_context(|| format!("cannot read {path}; the benchmarks need Linux"))
+    Ok(format!("/proc/{}/{name}", process.pid().context("the process is not running")?))
 }
 
 /// Peak resident memory, in millions of bytes.
 pub fn peak_megabytes(process: &Process) -> Result<f64> {
-    let status = proc_file(process, "status")?;
+    let status = fs::read_to_string(proc_path(process, "status")?).context(NEEDS_LINUX)?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
-/// User and system time so far.
+/// How long its threads have run. The count for the whole process is only in hundredths of a second.
 pub fn cpu_seconds(process: &Process) -> Result<f64> {
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = proc_file(process, "stat")?;
-    let fields = stat.rsplit_once(") ").context("no process name")?.1.split(' ');
-    Ok(fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    let nanoseconds = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    let threads = fs::read_dir(proc_path(process, "task")?).context(NEEDS_LINUX)?;
+    Ok(threads.flatten().filter_map(nanoseconds).sum::<f64>() / 1e9)
 }
 
 pub async fn api_server_metrics(cluster: &Rest) -> Result<String> {

@@ -46,41 +46,8 @@ spec:
               parts:
                 description: The objects that are wanted, complete and with overrides applied.
                 items:
-                  description: Where a part is stored.
-                  properties:
-                    digest:
-                      description: The SHA-256 of the uncompressed part, in hex.
-                      type: string
-                    envelope:
-                      description: The envelope that its objects come from; absent for plain hub objects.
-                      properties:
-                        name:
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                      required:
-                      - name
-                      type: object
-                    leftOut:
-                      description: The envelope's keys that overrides leave out on this cluster.
-                      items:
-                        type: string
-                      type: array
-                    origin:
-                      description: >-
-                        The digest of the part that overrides made this one from; absent if none
-                        touched it.
-                      type: string
-                    secrets:
-                      description: The Secrets in fleet-parts that hold it, in order.
-                      items:
-                        type: string
-                      type: array
-                  required:
-                  - digest
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               placement:
                 description: The placement; it has a namespace if it is a ResourcePlacement.
@@ -101,187 +68,12 @@ spec:
                 type: string
               policy:
                 description: How to apply and withdraw.
-                properties:
-                  apply:
-                    description: How objects are applied.
-                    properties:
-                      allowCoOwnership:
-                        description: Lets Fleetpost apply an object that has an owner reference to something else.
-                        type: boolean
-                      comparisonOption:
-                        default: PartialComparison
-                        description: Whether fields that only the member has count as differences.
-                        enum:
-                        - PartialComparison
-                        - FullComparison
-                        type: string
-                      serverSideApplyConfig:
-                        description: Options of ServerSideApply.
-                        properties:
-                          force:
-                            description: Takes fields away from other managers instead of reporting a conflict.
-                            type: boolean
-                        type: object
-                      type:
-                        default: ClientSideApply
-                        description: >-
-                          ClientSideApply is a server-side apply that wins every conflict.
-                          ServerSideApply reports conflicts unless forced. ReportDiff compares, and writes nothing.
-                        enum:
-                        - ClientSideApply
-                        - ServerSideApply
-                        - ReportDiff
-                        type: string
-                      whenToApply:
-                        default: Always
-                        description: IfNotDrifted reports an edit made on the member instead of mending it.
-                        enum:
-                        - Always
-                        - IfNotDrifted
-                        type: string
-                      whenToTakeOver:
-                        default: Always
-                        description: What to do with an object that the member already has.
-                        enum:
-                        - Always
-                        - IfNoDiff
-                        - Never
-                        type: string
-                    type: object
-                  graceSeconds:
-                    description: How long the member keeps an object that is no longer wanted.
-                    format: int64
-                    maximum: 4294967295.0
-                    minimum: 0.0
-                    type: integer
-                  healthRules:
-                    description: The HealthRules for the kinds in parts.
-                    items:
-                      properties:
-                        failed:
-                          description: "A CEL expression over `self`: true when the object has failed. It is checked before ready."
-                          maxLength: 4096
-                          minLength: 1
-                          type: string
-                        group:
-                          default: ""
-                          description: The kind's API group; empty for the core group.
-                          maxLength: 253
-                          type: string
-                        kind:
-                          description: The kind to judge.
-                          maxLength: 63
-                          minLength: 1
-                          type: string
-                        ready:
-                          description: "A CEL expression over the live object, `self`: true when it is healthy. \"true\" means healthy once applied."
-                          maxLength: 4096
-                          minLength: 1
-                          type: string
-                      required:
-                      - kind
-                      - ready
-                      type: object
-                    type: array
-                  mirrorStatus:
-                    description: Whether each object's own status is copied into this Delivery's.
-                    type: boolean
-                  serviceAccount:
-                    description: The member's ServiceAccount that the agent acts as, in place of its own rights.
-                    properties:
-                      name:
-                        description: The object's name.
-                        type: string
-                      namespace:
-                        description: Absent for a cluster-scoped object.
-                        type: string
-                    required:
-                    - name
-                    type: object
-                required:
-                - apply
-                - graceSeconds
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               record:
-                default:
-                  shippedSequence: 0
                 description: The hub's own notes, which the agent ignores.
-                properties:
-                  departure:
-                    description: Why the cluster is no longer picked.
-                    enum:
-                    - Deselected
-                    - Evicted
-                    - FailedOver
-                    type: string
-                  dependsOn:
-                    description: The placements that must stay on the cluster until this one has left it.
-                    items:
-                      description: An object's name, with its namespace unless it is cluster-scoped.
-                      properties:
-                        name:
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                      required:
-                      - name
-                      type: object
-                    type: array
-                  lastGood:
-                    description: The last revision that was available here before the present one.
-                    format: int64
-                    type: integer
-                  outline:
-                    description: The digest of the list of objects in the present revision.
-                    type: string
-                  overrides:
-                    description: >-
-                      The overrides that changed parts, each as its name and an index that rises with
-                      every edit.
-                    items:
-                      description: An object's name, with its namespace unless it is cluster-scoped.
-                      properties:
-                        name:
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                      required:
-                      - name
-                      type: object
-                    type: array
-                  pick:
-                    description: Why the cluster was picked; absent once it no longer is.
-                    properties:
-                      affinityScore:
-                        default: 0
-                        description: The affinity score at the time.
-                        format: int32
-                        type: integer
-                      policy:
-                        description: The digest of the scheduling policy that made the pick.
-                        type: string
-                      spreadScore:
-                        default: 0
-                        description: The topology spread score at the time.
-                        format: int32
-                        type: integer
-                    required:
-                    - policy
-                    type: object
-                  shippedAt:
-                    description: When parts last changed.
-                    format: date-time
-                    type: string
-                  shippedSequence:
-                    default: 0
-                    description: The sequence at which parts last changed.
-                    format: int64
-                    type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               revision:
                 description: The index of the revision that parts come from.
                 format: int64
@@ -305,18 +97,8 @@ spec:
                   The orders that led to this one, oldest first. One that lacks the last order
                   that the agent took comes from a restored hub, whatever its number.
                 items:
-                  properties:
-                    digest:
-                      description: The digest of its state and parts.
-                      type: string
-                    sequence:
-                      description: Its number.
-                      format: int64
-                      type: integer
-                  required:
-                  - digest
-                  - sequence
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               upcoming:
                 description: >-
@@ -488,139 +270,8 @@ spec:
                   One entry per key or plain object. To fit the size limit, Available and
                   Compared ones are left out first.
                 items:
-                  properties:
-                    diff:
-                      description: How an object that we do not manage differs from its manifest.
-                      properties:
-                        fields:
-                          description: At most 100 fields. Secret values are masked.
-                          items:
-                            description: One field that differs between the hub and a member.
-                            properties:
-                              path:
-                                description: A JSON pointer; "/" if the object is missing.
-                                type: string
-                              valueInHub:
-                                description: The wanted value; absent if the hub has none.
-                                type: string
-                              valueInMember:
-                                description: The live value; absent if the member has none.
-                                type: string
-                            required:
-                            - path
-                            type: object
-                          type: array
-                        firstObserved:
-                          description: When a difference was first seen.
-                          format: date-time
-                          type: string
-                        generation:
-                          description: The live object's generation; absent if it is missing.
-                          format: int64
-                          type: integer
-                        observed:
-                          description: When these differences were seen.
-                          format: date-time
-                          type: string
-                      type: object
-                    drift:
-                      description: >-
-                        How an object that we manage has been changed on the member, where that was not
-                        mended.
-                      properties:
-                        fields:
-                          description: At most 100 fields. Secret values are masked.
-                          items:
-                            description: One field that differs between the hub and a member.
-                            properties:
-                              path:
-                                description: A JSON pointer; "/" if the object is missing.
-                                type: string
-                              valueInHub:
-                                description: The wanted value; absent if the hub has none.
-                                type: string
-                              valueInMember:
-                                description: The live value; absent if the member has none.
-                                type: string
-                            required:
-                            - path
-                            type: object
-                          type: array
-                        firstObserved:
-                          description: When a difference was first seen.
-                          format: date-time
-                          type: string
-                        generation:
-                          description: The live object's generation; absent if it is missing.
-                          format: int64
-                          type: integer
-                        observed:
-                          description: When these differences were seen.
-                          format: date-time
-                          type: string
-                      type: object
-                    message:
-                      description: The cause of the state, in full.
-                      type: string
-                    mirroredStatus:
-                      description: The live object's status, if the policy asks for it.
-                      x-kubernetes-preserve-unknown-fields: true
-                    reason:
-                      description: The cause of the state, in one word.
-                      type: string
-                    resource:
-                      description: The object, as far as its manifest names it.
-                      properties:
-                        group:
-                          description: The API group; empty for the core group.
-                          type: string
-                        kind:
-                          default: ""
-                          description: The kind.
-                          type: string
-                        name:
-                          default: ""
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                        version:
-                          default: ""
-                          description: The API version. It is not part of the object's identity.
-                          type: string
-                      type: object
-                    source:
-                      description: Absent for a plain hub object.
-                      properties:
-                        key:
-                          description: The key in the envelope.
-                          type: string
-                        name:
-                          description: The envelope's name.
-                          type: string
-                        namespace:
-                          description: The envelope's namespace; absent for a ClusterResourceEnvelope.
-                          type: string
-                      required:
-                      - key
-                      - name
-                      type: object
-                    state:
-                      description: How far it has come.
-                      enum:
-                      - Pending
-                      - Failed
-                      - Progressing
-                      - Degraded
-                      - Untracked
-                      - Available
-                      - Compared
-                      type: string
-                  required:
-                  - resource
-                  - state
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               observedSequence:
                 description: The order that this status answers.

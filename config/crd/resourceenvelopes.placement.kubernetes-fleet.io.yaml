@@ -232,27 +232,9 @@ spec:
                         type: object
                       type: array
                     resource:
-                      description: The object that the key holds.
-                      properties:
-                        group:
-                          description: The API group; empty for the core group.
-                          type: string
-                        kind:
-                          default: ""
-                          description: The kind.
-                          type: string
-                        name:
-                          default: ""
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                        version:
-                          default: ""
-                          description: The API version. It is not part of the object's identity.
-                          type: string
+                      description: The group, version, kind, namespace and name of the object that the key holds.
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - applied
                   - available
@@ -491,27 +473,9 @@ spec:
                         type: object
                       type: array
                     resource:
-                      description: The object that the key holds.
-                      properties:
-                        group:
-                          description: The API group; empty for the core group.
-                          type: string
-                        kind:
-                          default: ""
-                          description: The kind.
-                          type: string
-                        name:
-                          default: ""
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                        version:
-                          default: ""
-                          description: The API version. It is not part of the object's identity.
-                          type: string
+                      description: The group, version, kind, namespace and name of the object that the key holds.
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - applied
                   - available
@@ -750,27 +714,9 @@ spec:
                         type: object
                       type: array
                     resource:
-                      description: The object that the key holds.
-                      properties:
-                        group:
-                          description: The API group; empty for the core group.
-                          type: string
-                        kind:
-                          default: ""
-                          description: The kind.
-                          type: string
-                        name:
-                          default: ""
-                          description: The object's name.
-                          type: string
-                        namespace:
-                          description: Absent for a cluster-scoped object.
-                          type: string
-                        version:
-                          default: ""
-                          description: The API version. It is not part of the object's identity.
-                          type: string
+                      description: The group, version, kind, namespace and name of the object that the key holds.
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - applied
                   - available

@@ -3,6 +3,7 @@
 mod arrival;
 mod gate;
 mod packing;
+mod profile;
 mod scheduling;
 mod workload;
 
@@ -12,12 +13,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use fleetpost_sandbox::{Fleet, Options};
 use futures::future::try_join_all;
+use profile::Costs;
 use serde_json::json;
 use tokio::time::sleep;
 use workload::{KEYS, Shape, Workload, apply_all};
 
 use crate::manifests::{self, STAMP};
-use crate::report::{Samples, Unit, against_floor, figure};
+use crate::report::{Samples, Unit, figure};
 use crate::usage::{api_server_metrics, metric_sum, peak_megabytes};
 use crate::{calm, fleet_options};
 
@@ -105,7 +107,7 @@ fn largest_agent(fleet: &Fleet) -> Result<f64> {
 
 async fn fifty(samples: usize) -> Result<()> {
     let fleet = warm_fleet().await?;
-    let [mut new, mut new_floor, mut all, mut all_floor, mut one] = <[Samples; 5]>::default();
+    let [mut new, mut new_floor, mut all, mut all_floor, mut one] = <[Costs; 5]>::default();
     for _ in 0..samples {
         let (mut placed, mut direct) = (Workload::new(Shape::FIFTY), Workload::new(Shape::FIFTY));
         new.push(placed.place(&fleet).await?);
@@ -117,16 +119,16 @@ async fn fifty(samples: usize) -> Result<()> {
         placed.change(1);
         one.push(placed.update(&fleet).await?);
     }
-    against_floor("New placement of 50 objects", &new, &new_floor, Some(1.4));
-    against_floor("All 50 changed", &all, &all_floor, Some(1.5));
-    against_floor("One of 50 changed, against the floor of all 50", &one, &all_floor, Some(0.3));
+    new.report("New placement of 50 objects", &new_floor, Some(1.4));
+    all.report("All 50 changed", &all_floor, Some(1.5));
+    one.report("One of 50 changed, against the floor of all 50", &all_floor, Some(0.3));
     figure("Agent's peak memory after those", largest_agent(&fleet)?, Unit::Megabytes, Some(25.0));
     Ok(())
 }
 
 /// `targets` are for the ratio to the floor, the agent's memory and the hub's.
 async fn bulk(measure: &str, shape: Shape, runs: usize, targets: Option<[f64; 3]>) -> Result<()> {
-    let [mut placed, mut floor] = <[Samples; 2]>::default();
+    let [mut placed, mut floor] = <[Costs; 2]>::default();
     let (mut agent, mut hub) = (0.0, 0.0);
     for run in 0..runs {
         let fleet = warm_fleet().await?;
@@ -143,7 +145,7 @@ async fn bulk(measure: &str, shape: Shape, runs: usize, targets: Option<[f64; 3]
         hub = peak_megabytes(&fleet.controller.process)?.max(hub);
     }
     let target = |index: usize| targets.map(|targets| targets[index]);
-    against_floor(measure, &placed, &floor, target(0));
+    placed.report(measure, &floor, target(0));
     figure("Agent's peak memory with that", agent, Unit::Megabytes, target(1));
     figure("Hub's peak memory with that", hub, Unit::Megabytes, target(2));
     Ok(())
@@ -212,7 +214,10 @@ async fn foreign() -> Result<()> {
     let fleet = Fleet::start_clusters(&fleet_options(MEMBERS)?).await?;
     let workload = Workload::new(Shape::THOUSAND);
     let crowded = &fleet.members[0];
-    apply_all(&crowded.cluster.admin, &workload.namespace_objects()).await?;
+    // Every agent adopts the namespaces, so that the foreign objects are the only difference.
+    for member in &fleet.members {
+        apply_all(&member.cluster.admin, &workload.namespace_objects()).await?;
+    }
     for namespace in &workload.namespaces {
         let foreign = (0..1000).map(|index| manifests::config_map(namespace, &format!("foreign-{index}"), 1024, ""));
         apply_all(&crowded.cluster.admin, &foreign.collect::<Vec<_>>()).await?;
@@ -221,9 +226,11 @@ async fn foreign() -> Result<()> {
     fleet.controller.start().await?;
     try_join_all(fleet.members.iter().map(|member| fleet.join(member))).await?;
     workload.place(&fleet).await?;
-    let (crowded, empty) = (peak_megabytes(&crowded.agent.process)?, peak_megabytes(&fleet.members[1].agent.process)?);
+    let crowded = peak_megabytes(&crowded.agent.process)?;
     figure("Agent's peak memory with 1,000 objects, beside 20,000 foreign ones", crowded, Unit::Megabytes, Some(30.0));
-    figure("The same on a member with none", empty, Unit::Megabytes, Some(30.0));
+    for empty in &fleet.members[1..] {
+        figure("The same on a member with none", peak_megabytes(&empty.agent.process)?, Unit::Megabytes, Some(30.0));
+    }
     Ok(())
 }
 

@@ -1,13 +1,12 @@
 //! ConfigMaps, and the two ways of getting them onto the members.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use fleetpost_sandbox::{Fleet, Rest};
 use futures::future::try_join_all;
 use serde_json::{Map, Value, json};
 
 use super::arrival;
+use super::profile::{self, Cost};
 use crate::manifests::{self, PLACEMENT_API, new_stamp};
 use crate::{at_a_time, calm};
 
@@ -76,7 +75,7 @@ impl Workload {
     }
 
     /// Puts the envelopes on the hub, then times the placements.
-    pub async fn place(&self, fleet: &Fleet) -> Result<Duration> {
+    pub async fn place(&self, fleet: &Fleet) -> Result<Cost> {
         apply_all(&fleet.hub.admin, &self.namespace_objects()).await?;
         apply_all(&fleet.hub.admin, &self.envelopes()).await?;
         calm().await;
@@ -85,13 +84,12 @@ impl Workload {
     }
 
     /// Times the last [`Self::change`], from the start of the write to the hub.
-    pub async fn update(&self, fleet: &Fleet) -> Result<Duration> {
+    pub async fn update(&self, fleet: &Fleet) -> Result<Cost> {
         self.through_hub(fleet, &self.envelopes()[..self.changed.div_ceil(KEYS)]).await
     }
 
-    async fn through_hub(&self, fleet: &Fleet, objects: &[Value]) -> Result<Duration> {
-        let time =
-            arrival::time(&members(fleet), &self.stamp, self.changed, apply_all(&fleet.hub.admin, objects)).await?;
+    async fn through_hub(&self, fleet: &Fleet, objects: &[Value]) -> Result<Cost> {
+        let cost = self.measure(fleet, apply_all(&fleet.hub.admin, objects)).await?;
         for (index, namespace) in self.namespaces.iter().enumerate() {
             fleet
                 .wait_true(
@@ -103,29 +101,32 @@ impl Workload {
             fleet.wait_true("crp", namespace, "Ready").await?;
         }
         calm().await;
-        Ok(time)
+        Ok(cost)
+    }
+
+    async fn measure(&self, fleet: &Fleet, action: impl Future<Output = Result<()>>) -> Result<Cost> {
+        profile::of(fleet, arrival::time(&members(fleet), &self.stamp, self.changed, action)).await
     }
 
     /// The floor of [`Self::place`].
-    pub async fn create_directly(&self, fleet: &Fleet) -> Result<Duration> {
+    pub async fn create_directly(&self, fleet: &Fleet) -> Result<Cost> {
         self.directly(fleet, &self.namespace_objects()).await
     }
 
     /// The floor of [`Self::update`].
-    pub async fn update_directly(&self, fleet: &Fleet) -> Result<Duration> {
+    pub async fn update_directly(&self, fleet: &Fleet) -> Result<Cost> {
         self.directly(fleet, &[]).await
     }
 
-    async fn directly(&self, fleet: &Fleet, namespaces: &[Value]) -> Result<Duration> {
+    async fn directly(&self, fleet: &Fleet, namespaces: &[Value]) -> Result<Cost> {
         let members = members(fleet);
         let applies = members.iter().map(|member| async move {
             apply_all(member, namespaces).await?;
             apply_all(member, &self.config_maps[..self.changed]).await
         });
-        let time =
-            arrival::time(&members, &self.stamp, self.changed, async { try_join_all(applies).await.map(drop) }).await?;
+        let cost = self.measure(fleet, async { try_join_all(applies).await.map(drop) }).await?;
         calm().await;
-        Ok(time)
+        Ok(cost)
     }
 }
 

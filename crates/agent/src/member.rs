@@ -27,7 +27,7 @@ use serde_json::Value;
 use crate::raw;
 use crate::sentinel::Sentinel;
 
-/// The client's own deadline ends with the response's headers.
+/// The client's own deadlines let an answer trickle for ever.
 const DEADLINE: Duration = Duration::from_secs(60);
 const JSON: &str = "application/json";
 

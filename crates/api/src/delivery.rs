@@ -8,7 +8,7 @@ use crate::apply::{ApplyStrategy, FieldDifference};
 use crate::health_rule::HealthRuleSpec;
 use crate::part::PartRef;
 use crate::reference::{EnvelopeKey, Name, ResourceId};
-use crate::schema::{self, atomic};
+use crate::schema::{self, atomic, opaque};
 use crate::{MicroTime, Time};
 
 resource! {
@@ -34,19 +34,23 @@ structs! {
         pub sequence: i64,
         /// The orders that led to this one, oldest first. One that lacks the last order that the agent took comes from
         /// a restored hub, whatever its number.
+        #[schemars(transform = opaque)]
         pub trail: Vec<PastOrder>,
         /// What the agent is to do.
         pub state: DeliveryState,
         /// The index of the revision that parts come from.
         pub revision: Option<i64>,
         /// The objects that are wanted, complete and with overrides applied.
+        #[schemars(transform = opaque)]
         pub parts: Vec<PartRef>,
         /// Names the objects of a revision that is yet to be shipped here. The agent must not delete any of them.
         pub upcoming: Option<PartRef>,
         /// How to apply and withdraw.
+        #[schemars(transform = opaque)]
         pub policy: DeliveryPolicy,
         /// The hub's own notes, which the agent ignores.
         #[serde(default)]
+        #[schemars(transform = opaque)]
         pub record: Record,
     }
 
@@ -114,6 +118,7 @@ structs! {
         /// The parts that the error is about; the others have been taken in. Without any, it is about all.
         pub unread_parts: Vec<UnreadPart>,
         /// One entry per key or plain object. To fit the size limit, Available and Compared ones are left out first.
+        #[schemars(transform = opaque)]
         pub objects: Vec<ObjectStatus>,
         /// Objects that are no longer wanted, but are still on the member.
         pub leftovers: Vec<Leftover>,

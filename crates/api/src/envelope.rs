@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::Condition;
 use crate::reference::{Name, ResourceId};
-use crate::schema::{self, atomic, rule};
+use crate::schema::{self, atomic, opaque, rule};
 
 resource! {
     /// Wraps manifests so that they reach member clusters without being created on the hub. A ResourceEnvelope holds
@@ -77,7 +77,8 @@ structs! {
     }
 
     pub struct KeyStatus {
-        /// The object that the key holds.
+        /// The group, version, kind, namespace and name of the object that the key holds.
+        #[schemars(transform = opaque)]
         pub resource: Option<ResourceId>,
         /// Picked clusters, less those on which an override leaves the object out.
         pub clusters: u32,

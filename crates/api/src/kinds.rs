@@ -21,7 +21,7 @@ impl Kind {
         format!("{}/{}", self.group, self.version)
     }
 
-    /// Every served version has the same schema, so none can drop a field.
+    /// The preferred one first. Every served version has the same schema, so none can drop a field.
     pub fn served_versions(&self) -> &'static [&'static str] {
         match self.group {
             PLACEMENT_GROUP => &["v1", "v1beta1", "v1alpha1"],

@@ -2,7 +2,7 @@
 
 use crate::apply::FieldDifference;
 use crate::reference::{Name, ResourceId};
-use crate::schema::atomic;
+use crate::schema::{atomic, opaque};
 use crate::snapshot::Failure;
 use crate::{Condition, Time};
 
@@ -101,6 +101,7 @@ structs! {
         /// The index of the revision that the cluster has been sent.
         pub observed_resource_index: Option<String>,
         /// One condition for each step, up to the first that is not true.
+        #[schemars(transform = opaque)]
         pub conditions: Vec<Condition>,
         /// The ClusterResourceOverrides in effect, each as its name and an index that rises with every edit.
         pub applicable_cluster_resource_overrides: Vec<String>,

@@ -17,6 +17,20 @@ pub fn atomic(schema: &mut Schema) {
     schema.insert("x-kubernetes-map-type".into(), json!("atomic"));
 }
 
+/// Hides the fields of a struct, or of a list's items. The API server walks every field that it knows many times on
+/// each write, so this is for the bulk of what only Fleetpost writes.
+pub fn opaque(schema: &mut Schema) {
+    let hidden = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    match schema.get_mut("items") {
+        Some(items) => *items = hidden,
+        None => {
+            let fields = schema.ensure_object();
+            fields.retain(|key, _| key == "description");
+            fields.extend(hidden.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())));
+        }
+    }
+}
+
 /// A count of zero or more, or a percentage up to 100.
 pub fn count_or_percent(schema: &mut Schema) {
     schema.insert("pattern".into(), json!("^((100|[0-9]{1,2})%|[0-9]{1,9})$"));

@@ -2,7 +2,7 @@
 
 use crate::apply::ApplyStrategy;
 use crate::reference::Name;
-use crate::schema::{atomic, immutable, rule};
+use crate::schema::{atomic, immutable, opaque, rule};
 use crate::{Condition, IntOrString, LabelSelector, Time};
 
 resource! {
@@ -160,6 +160,7 @@ structs! {
         /// The ResourceOverrides in effect on it.
         pub resource_override_snapshots: Vec<Name>,
         /// Started and Succeeded, or Skipped.
+        #[schemars(transform = opaque)]
         pub conditions: Vec<Condition>,
     }
 

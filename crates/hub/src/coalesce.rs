@@ -18,6 +18,12 @@ pub fn interval(clusters: usize) -> Duration {
     Duration::from_millis(200 + 40 * clusters.min(250) as u64)
 }
 
+/// What is added to those two while so many placements are queued. Their progress reports then take a fixed share of
+/// the API server, and do not slow the rollouts that they tell of.
+pub fn backlog(queued: usize) -> Duration {
+    Duration::from_millis(250 * queued.saturating_sub(1).min(120) as u64)
+}
+
 /// How long news of a member's facts may wait. However large the fleet, that is some twenty writes a second at most.
 pub fn member_interval(members: usize) -> Duration {
     Duration::from_millis(50 * members as u64)
@@ -28,19 +34,35 @@ pub fn gathering(clusters: usize) -> Duration {
     Duration::from_micros(100 * clusters.min(10_000) as u64)
 }
 
-/// When a status that has been held back is due.
+/// Since when a status has been held back.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Due(Option<Timestamp>);
 
 impl Due {
     /// When to write news that can wait for `delay`; nothing means now.
     pub fn hold_back(&mut self, delay: Duration, now: Timestamp) -> Option<Timestamp> {
-        let latest = now + delay;
-        self.0 = Some(self.0.map_or(latest, |due| due.min(latest))).filter(|due| *due > now);
-        self.0
+        self.0 = Some(self.0.unwrap_or(now)).filter(|since| *since + delay > now);
+        self.0.map(|since| since + delay)
     }
 }
 
 pub fn time_until(at: Timestamp) -> Duration {
     at.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn news_waits_from_when_it_was_first_held_back_by_the_latest_delay() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut due = Due::default();
+        // The time, the delay, and when the status is then due.
+        for (now, delay, expected) in [(0, 3, Some(3)), (2, 3, Some(3)), (3, 9, Some(9)), (4, 0, None), (5, 1, Some(6))]
+        {
+            assert_eq!(due.hold_back(Duration::from_secs(delay), at(now)), expected.map(at), "at {now}");
+        }
+        assert_eq!(due.hold_back(Duration::from_secs(1), at(6)), None);
+    }
 }

@@ -42,13 +42,46 @@ fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus) -> Duration {
         (ready, condition::is(&status.conditions, RECONCILING, true))
     };
     let is_underway = condition::find(&new.conditions, RECONCILING).is_some_and(|found| found.reason == ROLLING_OUT);
+    let shows_ready = old.is_some_and(|old| condition::is(&old.conditions, READY, true));
     match old.filter(|old| old.observed_generation == new.observed_generation) {
-        old if is_underway && old.is_none_or(|old| headline(old) == headline(new)) => {
+        old if is_underway && !shows_ready && old.is_none_or(|old| headline(old) == headline(new)) => {
             coalesce::underway_interval(new.clusters as usize)
         }
         Some(old) if headline(old) == headline(new) => coalesce::interval(new.clusters as usize),
-        // The old status is plainly about another generation, so it misleads nobody meanwhile.
+        // The old status is about another generation, which tools check and people may not.
         None if headline(new).1 => coalesce::START_DELAY,
         _ => Duration::ZERO,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetpost_api::condition::Conditions;
+    use fleetpost_core::fold::Phase;
+
+    use super::*;
+
+    fn status(generation: i64, phase: Phase, reason: &str) -> EnvelopeStatus {
+        let mut conditions = Conditions::new(&[], Some(generation), Timestamp::UNIX_EPOCH);
+        phase.because(reason, "").write(&mut conditions);
+        EnvelopeStatus { observed_generation: Some(generation), conditions: conditions.finish(), ..Default::default() }
+    }
+
+    #[test]
+    fn only_news_that_takes_back_no_green_waits_long() {
+        let ready = |generation| status(generation, Phase::Ready, "Available");
+        let rolling = |generation| status(generation, Phase::Reconciling, ROLLING_OUT);
+        let cases = [
+            (ready(1), rolling(1), Duration::ZERO),
+            (ready(1), rolling(2), coalesce::START_DELAY),
+            (ready(1), ready(2), Duration::ZERO),
+            (rolling(1), ready(1), Duration::ZERO),
+            (rolling(1), status(1, Phase::Stalled, "Failed"), Duration::ZERO),
+            (rolling(1), rolling(2), coalesce::underway_interval(0)),
+            (status(1, Phase::Reconciling, "NotPlaced"), rolling(1), coalesce::underway_interval(0)),
+        ];
+        for (old, new, expected) in cases {
+            assert_eq!(patience(Some(&old), &new), expected, "{old:?} to {new:?}");
+        }
     }
 }

@@ -25,6 +25,7 @@ use fleetpost_api::names::{PARTS_NAMESPACE, SYSTEM_NAMESPACE};
 use fleetpost_runtime::discovery::Discovery;
 use fleetpost_runtime::leader::Candidate;
 use fleetpost_runtime::process::Probes;
+use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::PostParams;
 use kube::{Api, Client};
@@ -37,7 +38,18 @@ pub struct Options {
 }
 
 /// Serves the webhook, and runs the controllers while `candidate` leads, until the future is dropped.
-pub async fn run(client: Client, options: Options, probes: Probes, candidate: Candidate) -> anyhow::Result<()> {
+///
+/// Boxed so that its code is compiled here, and lies apart from the agent's in the binary.
+pub fn run(
+    client: Client,
+    options: Options,
+    probes: Probes,
+    candidate: Candidate,
+) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(serve(client, options, probes, candidate))
+}
+
+async fn serve(client: Client, options: Options, probes: Probes, candidate: Candidate) -> anyhow::Result<()> {
     for name in [SYSTEM_NAMESPACE, PARTS_NAMESPACE] {
         ensure_namespace(&client, name).await.with_context(|| format!("creating the namespace {name} on the hub"))?;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dashmap::{DashMap, DashSet};
 use fleetpost_api::ObjectMeta;
@@ -10,7 +11,7 @@ use fleetpost_api::envelope::Envelope;
 use fleetpost_api::eviction::Eviction;
 use fleetpost_api::health_rule::HealthRule;
 use fleetpost_api::kinds::FleetObject;
-use fleetpost_api::names::label;
+use fleetpost_api::names::{annotation, label};
 use fleetpost_api::overrides::Override;
 use fleetpost_api::placement::Placement;
 use fleetpost_api::placement_status::StatusMirror;
@@ -38,7 +39,7 @@ use crate::members::Members;
 use crate::metrics::Propagation;
 use crate::objects::{Objects, Topic};
 use crate::parts::PartStore;
-use crate::placement::{Handovers, Memo, View};
+use crate::placement::{Handovers, Lanes, Memo, View};
 use crate::restore::Era;
 
 pub struct Hub {
@@ -47,6 +48,7 @@ pub struct Hub {
     pub queues: Queues,
     pub era: Era,
     pub handovers: Handovers,
+    pub lanes: Lanes,
     pub propagation: Propagation,
     recorder: Recorder,
 
@@ -107,6 +109,7 @@ impl Hub {
             queues,
             era: Era::default(),
             handovers: Handovers::default(),
+            lanes: Lanes::default(),
             propagation: Propagation::new(registry)?,
             recorder: Recorder::new(client.clone(), "fleetpost-hub".into()),
             placements: Store::new(&client, || Cache::trimming(trim_placement)),
@@ -167,6 +170,11 @@ impl Hub {
         for placement in placements.iter().filter(|placement| test(placement)) {
             self.queues.placements.add_after(Name::of(&placement.metadata), delay);
         }
+    }
+
+    /// How much longer news that is not urgent waits, because rollouts are queueing.
+    pub fn backlog(&self) -> Duration {
+        crate::coalesce::backlog(self.queues.placements.depth())
     }
 
     pub async fn all_placements_checked(&self) {
@@ -274,7 +282,7 @@ impl<K: FleetObject> Store<K> {
 /// kubectl's copy of the whole object.
 pub fn drop_last_applied(metadata: &mut ObjectMeta) {
     if let Some(annotations) = &mut metadata.annotations {
-        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.remove(annotation::LAST_APPLIED);
     }
 }
 

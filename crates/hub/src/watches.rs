@@ -21,6 +21,9 @@ use crate::objects::Topic;
 use crate::state::{Hub, Store};
 use crate::{catalogue, coalesce, members, parts, placement};
 
+/// How long a placement counts as new.
+const FIRST_ROLLOUT: Duration = Duration::from_secs(15);
+
 /// What a watch is waiting for, until it has listed.
 type Pending = Box<dyn Fn(&Hub) -> Option<String> + Send>;
 
@@ -88,10 +91,10 @@ pub async fn start(hub: &Arc<Hub>, probes: &Probes) -> Watches {
                 hub.doubt_selection(&name);
             }
             // Somebody is waiting for a new placement, which should not queue behind rollouts that are under way.
-            match change.old {
-                None => hub.queues.placements.add_first(name),
-                Some(_) => hub.queues.placements.add(name),
+            if change.old.is_none() && hub.placements.cache(name.namespace()).is_listed() {
+                hub.queues.placements.favour(name.clone(), FIRST_ROLLOUT);
             }
+            hub.queues.placements.add(name);
         },
     );
     watches.own(|hub| &hub.envelopes, on_envelope);

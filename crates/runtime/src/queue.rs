@@ -31,7 +31,10 @@ pub struct Queue<K> {
 }
 
 struct State<K> {
-    ready: VecDeque<K>,
+    /// The ordinary line and the favoured one, which take turns.
+    lines: [VecDeque<K>; 2],
+    next_line: usize,
+    favoured_until: HashMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
     keys: HashMap<K, Entry>,
 }
@@ -45,10 +48,20 @@ struct Entry {
 }
 
 impl<K: Clone + Ord + Hash> State<K> {
+    fn new() -> Self {
+        let (lines, next_line, favoured_until, timers, keys) = Default::default();
+        Self { lines, next_line, favoured_until, timers, keys }
+    }
+
+    fn line_up(&mut self, key: K) {
+        let is_favoured = self.favoured_until.get(&key).is_some_and(|until| Instant::now() < *until);
+        self.lines[usize::from(is_favoured)].push_back(key);
+    }
+
     fn add(&mut self, key: K) {
         let entry = self.keys.entry(key.clone()).or_default();
         if !std::mem::replace(&mut entry.waiting, true) && !entry.running {
-            self.ready.push_back(key);
+            self.line_up(key);
         }
     }
 
@@ -62,19 +75,20 @@ impl<K: Clone + Ord + Hash> State<K> {
         }
     }
 
-    /// Queues the keys that are due, and says when the next one is.
-    fn fire_timers(&mut self, now: Instant) -> Option<Instant> {
-        while self.timers.first()?.0 <= now {
-            let (_, key) = self.timers.pop_first()?;
+    fn fire_timers(&mut self, now: Instant) {
+        while self.timers.first().is_some_and(|(at, _)| *at <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
             self.keys.entry(key.clone()).or_default().timer = None;
             self.add(key);
         }
-        self.timers.first().map(|(at, _)| *at)
     }
 
     /// The run that starts sees all that a timer was set for, and sets its own.
     fn start_next(&mut self) -> Option<K> {
-        let key = self.ready.pop_front()?;
+        let line = [self.next_line, 1 - self.next_line].into_iter().find(|line| !self.lines[*line].is_empty())?;
+        let key = self.lines[line].pop_front()?;
+        self.next_line = 1 - line;
         let entry = self.keys.entry(key.clone()).or_default();
         (entry.waiting, entry.running) = (false, true);
         if let Some(at) = entry.timer.take() {
@@ -89,7 +103,7 @@ impl<K: Clone + Ord + Hash> State<K> {
         entry.failures = if outcome.is_ok() { 0 } else { entry.failures + 1 };
         let retry = || Some(backoff::delay(entry.failures, Duration::from_millis(25), Duration::from_secs(15)));
         match outcome.unwrap_or_else(|()| retry()) {
-            _ if entry.waiting => self.ready.push_back(key),
+            _ if entry.waiting => self.line_up(key),
             Some(delay) => self.add_at(key, Instant::now() + delay.min(LONGEST_DELAY)),
             None if entry.timer.is_none() => drop(self.keys.remove(&key)),
             None => {}
@@ -107,8 +121,7 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         registry.register(Box::new(depth.clone()))?;
         registry.register(Box::new(runs.clone()))?;
         registry.register(Box::new(seconds.clone()))?;
-        let state = State { ready: VecDeque::new(), timers: BTreeSet::new(), keys: HashMap::new() };
-        Ok(Arc::new(Self { name, state: Mutex::new(state), wake: Notify::new(), depth, runs, seconds }))
+        Ok(Arc::new(Self { name, state: Mutex::new(State::new()), wake: Notify::new(), depth, runs, seconds }))
     }
 
     pub fn add(&self, key: K) {
@@ -116,15 +129,16 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         self.wake.notify_one();
     }
 
-    /// Runs the key ahead of those that are waiting, unless it is among them. For a key's first appearance only:
-    /// used on every change, it would let a busy key starve the rest.
-    pub fn add_first(&self, key: K) {
-        let mut state = self.state.lock();
-        let waiting = state.ready.len();
-        state.add(key);
-        let added = state.ready.len() - waiting;
-        state.ready.rotate_right(added);
-        self.wake.notify_one();
+    /// For `duration`, the key waits in a line that gets every other turn, however long the ordinary one is.
+    pub fn favour(&self, key: K, duration: Duration) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.favoured_until.retain(|_, until| now < *until);
+        state.favoured_until.insert(key, now + duration);
+    }
+
+    /// How many keys are queued or being worked on.
+    pub fn depth(&self) -> usize {
+        self.depth.get() as usize
     }
 
     /// Runs the key within `delay`. An earlier time that is already set stands, so a busy key is never starved.
@@ -149,7 +163,7 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
                 {
                     running.insert(tasks.spawn(reconcile(key.clone())).id(), (key, Instant::now()));
                 }
-                self.depth.set((state.ready.len() + running.len()) as i64);
+                self.depth.set((state.lines.iter().map(VecDeque::len).sum::<usize>() + running.len()) as i64);
                 state.timers.first().map_or_else(|| Instant::now() + LONGEST_DELAY, |(at, _)| *at)
             };
             let (id, outcome) = tokio::select! {
@@ -186,29 +200,34 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
 mod tests {
     use super::*;
 
-    fn state() -> State<u8> {
-        State { ready: VecDeque::new(), timers: BTreeSet::new(), keys: HashMap::new() }
+    #[test]
+    fn favoured_keys_get_every_other_turn_until_their_time_is_up() {
+        let (mut state, now) = (State::new(), Instant::now());
+        state.favoured_until.extend([(7, now), (8, now + LONGEST_DELAY), (9, now + LONGEST_DELAY)]);
+        [1, 2, 3, 7, 8, 9].into_iter().for_each(|key| state.add(key));
+        assert_eq!(std::iter::from_fn(|| state.start_next()).collect::<Vec<_>>(), [1, 8, 2, 9, 3, 7]);
     }
 
     #[test]
     fn a_key_added_while_it_runs_waits_behind_the_others() {
-        let mut state = state();
+        let mut state = State::new();
         state.add(1);
         assert_eq!(state.start_next(), Some(1));
         [1, 1, 2].into_iter().for_each(|key| state.add(key));
-        assert_eq!(state.ready, [2]);
+        assert_eq!(state.lines[0], [2]);
         state.finish(1, Ok(None));
-        assert_eq!(state.ready, [2, 1]);
+        assert_eq!(state.lines[0], [2, 1]);
     }
 
     #[test]
     fn the_earliest_timer_stands_and_a_finished_key_is_forgotten() {
-        let (mut state, now) = (state(), Instant::now());
+        let (mut state, now) = (State::new(), Instant::now());
         for seconds in [5, 2, 9] {
             state.add_at(1, now + Duration::from_secs(seconds));
         }
-        assert_eq!(state.fire_timers(now), Some(now + Duration::from_secs(2)));
-        assert_eq!(state.fire_timers(now + Duration::from_secs(2)), None);
+        state.fire_timers(now + Duration::from_secs(1));
+        assert_eq!(state.start_next(), None);
+        state.fire_timers(now + Duration::from_secs(2));
         assert_eq!(state.start_next(), Some(1));
         state.finish(1, Ok(None));
         assert!(state.keys.is_empty());

@@ -54,8 +54,10 @@ impl Member {
         options: &str,
         body: &Value,
     ) -> Result<(StatusCode, String), Refusal> {
-        let request =
-            self.request(target, Method::PATCH, &format!("?fieldManager={MANAGER}&fieldValidation=Strict{options}"));
+        // An apply always refuses unknown fields. Strict would only parse it again, for duplicates that cannot be there.
+        let validation = if form == APPLY { "Ignore" } else { "Strict" };
+        let query = format!("?fieldManager={MANAGER}&fieldValidation={validation}{options}");
+        let request = self.request(target, Method::PATCH, &query);
         self.send(Request { body: Some((form, body)), is_secret: target.id.is("", "Secret"), ..request }).await
     }
 

@@ -17,14 +17,28 @@ use fleetpost_core::rollout::{Seat, Step};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use serde::de::IgnoredAny;
+use tokio::sync::Semaphore;
 
 use super::{Pass, handover};
 use crate::janitor;
 use crate::state::Hub;
 
-const WRITES_AT_ONCE: usize = 8;
+const WRITES_AT_ONCE: usize = 16;
 /// How often parts are read back while an agent says that it cannot read them.
 const PART_CHECKS: SignedDuration = SignedDuration::from_secs(30);
+
+/// Bounds the writes of all placements together. Each makes an agent send two more requests, and an API server with a
+/// long queue is slow for everyone. First Deliveries have their own lane, so that a new placement waits for no rollout.
+pub struct Lanes {
+    creations: Semaphore,
+    updates: Semaphore,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self { creations: Semaphore::new(WRITES_AT_ONCE), updates: Semaphore::new(WRITES_AT_ONCE) }
+    }
+}
 
 /// Keeps the record of who depends on whom, and wakes the placements that may be waiting to withdraw.
 pub fn note_dependencies(hub: &Hub, old: Option<&Delivery>, new: Option<&Delivery>) {
@@ -52,6 +66,8 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     async fn write(&self, seat: &Seat, upcoming: Option<PartRef>) -> anyhow::Result<Option<Arc<Delivery>>> {
+        let Lanes { creations, updates } = &self.hub.lanes;
+        let _turn = if seat.delivery.is_some() { updates } else { creations }.acquire().await?;
         // Held until the Delivery refers to them.
         let mut stored = Vec::new();
         let mut cargo = Cargo { shipment: None, upcoming };

@@ -19,7 +19,7 @@ mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use deliveries::note_dependencies;
+pub use deliveries::{Lanes, note_dependencies};
 use fleetpost_api::delivery::DeliveryState;
 use fleetpost_api::eviction::Eviction;
 use fleetpost_api::kinds::FleetObject;
@@ -45,11 +45,13 @@ pub use view::View;
 use crate::coalesce::{Due, time_until};
 use crate::state::Hub;
 
-/// What one pass leaves for the next. All of it can be worked out again after a restart.
+/// What one pass leaves for the next. A restart needs none of it.
 #[derive(Default)]
 pub struct Memo {
     uid: Option<String>,
     era: u64,
+    /// How many passes in a row could not decide.
+    undecided: u32,
     parts_checked_at: Option<Timestamp>,
     selection: selection::Memo,
     revisions: revisions::Memo,
@@ -168,6 +170,7 @@ impl Pass<'_> {
             Ok(None) => return Ok(()),
             Err(error) => return self.retract_ready(&error).await.and(Err(error)),
         };
+        self.memo.undecided = 0;
         // What could not be written shows in the status as not yet shipped.
         let written = async {
             self.write_deliveries(DeliveryState::Withdraw).await?;

@@ -19,6 +19,8 @@ use crate::coalesce;
 /// One `kubectl apply` may bring a placement just before what it names. Tools give up at the first Stalled they see.
 const HOLD_DELAY: Duration = Duration::from_millis(750);
 
+const ROUTINE_RETRIES: u32 = 5;
+
 fn phase_of(status: &PlacementStatus) -> Phase {
     Phase::of(&status.conditions)
 }
@@ -96,6 +98,7 @@ impl Pass<'_> {
         let revision = course.revision.map(|revision| revision.to_string());
         let just_held = self.memo.selection.held_since.is_some_and(|since| self.now < since + HOLD_DELAY);
         let told = self.placement.status.as_ref().and_then(|status| status.last_handled_recheck.clone());
+        let shows_ready = self.placement.status.as_ref().map(phase_of) == Some(Phase::Ready);
         match (old.map(phase_of), verdict.phase) {
             (_, phase) if told != self.answered_recheck() && !(phase == Phase::Stalled && just_held) => Duration::ZERO,
             (Some(Phase::Ready), Phase::Ready) if old.is_some_and(|old| old.observed_resource_index != revision) => {
@@ -103,10 +106,10 @@ impl Pass<'_> {
             }
             // After a restart there is no telling what the status lacks.
             (Some(_), _) if self.hub.unchecked.borrow().contains(&self.name) => Duration::ZERO,
-            (None | Some(Phase::Reconciling), _) if verdict.reason == fold::ROLLING_OUT => {
-                coalesce::underway_interval(self.seats.len())
+            (None | Some(Phase::Reconciling), _) if verdict.reason == fold::ROLLING_OUT && !shows_ready => {
+                coalesce::underway_interval(self.seats.len()) + self.hub.backlog()
             }
-            (Some(old), new) if old == new => coalesce::interval(self.seats.len()),
+            (Some(old), new) if old == new => coalesce::interval(self.seats.len()) + self.hub.backlog(),
             (None, Phase::Stalled) if just_held => HOLD_DELAY,
             (None, Phase::Reconciling) => coalesce::START_DELAY,
             _ => Duration::ZERO,
@@ -115,9 +118,10 @@ impl Pass<'_> {
 
     /// A pass that cannot decide knows nothing of the present content, so an earlier Ready must not stand.
     pub(super) async fn retract_ready(&mut self, error: &anyhow::Error) -> anyhow::Result<()> {
-        if error.downcast_ref().is_some_and(lost_a_race)
-            || self.placement.status.as_ref().map(phase_of) != Some(Phase::Ready)
-        {
+        self.memo.undecided += 1;
+        // What is still missing after a few tries is no race.
+        let is_routine = error.downcast_ref().is_some_and(lost_a_race) && self.memo.undecided <= ROUTINE_RETRIES;
+        if is_routine || self.placement.status.as_ref().map(phase_of) != Some(Phase::Ready) {
             return Ok(());
         }
         self.report_only(&Phase::Reconciling.because("HubError", describe(error.as_ref()))).await

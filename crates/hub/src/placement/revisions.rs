@@ -18,6 +18,7 @@ use fleetpost_core::rollout::progress::Progress;
 use fleetpost_core::rollout::{Holding, run_plan};
 use fleetpost_core::schedule::Cluster;
 use fleetpost_core::select::Hold;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::runtime::events::EventType;
 use serde_json::json;
 
@@ -66,8 +67,10 @@ pub fn owned<K: FleetObject, O: FleetObject>(
 ) -> K {
     let mut object = K::new(namespace, name);
     let metadata = object.meta_mut();
-    metadata.owner_references =
-        owner.owner_ref(&O::kind_in(owner.meta().namespace.as_deref())).map(|owner| vec![owner]);
+    let kind = O::kind_in(owner.meta().namespace.as_deref());
+    // The garbage collector reads both objects to make sure of an owner in any other version than the one it watches.
+    let api_version = format!("{}/{}", kind.group, kind.served_versions()[0]);
+    metadata.owner_references = owner.owner_ref(&kind).map(|owner| vec![OwnerReference { api_version, ..owner }]);
     metadata.labels = Some(labels.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect());
     object
 }

@@ -1,6 +1,7 @@
 //! A placement's staged update runs: starting, planning, superseding and advancing them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::names::label;
@@ -246,7 +247,7 @@ impl Pass<'_> {
             .status
             .as_ref()
             .is_some_and(|old| *old != status && run_plan::milestones(old) == run_plan::milestones(&status));
-        let delay = if is_minor { coalesce::interval(self.seats.len()) } else { std::time::Duration::ZERO };
+        let delay = if is_minor { coalesce::interval(self.seats.len()) + self.hub.backlog() } else { Duration::ZERO };
         if let Some(due) = self.memo.run_status_due.hold_back(delay, self.now) {
             self.wake(due);
             return Ok(());

@@ -90,7 +90,8 @@ pub struct Lanes {
 const FRESH: usize = 0;
 const MENDING: usize = 1;
 const BACKGROUND: usize = 2;
-const WIDTHS: [usize; 3] = [12, 8, 4];
+/// The first is wide because etcd commits concurrent writes together, which makes each of them cheaper.
+const WIDTHS: [usize; 3] = [32, 8, 4];
 
 impl Lanes {
     pub fn admit(&mut self, dirty: &mut BTreeSet<Id>) {

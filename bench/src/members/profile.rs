@@ -1,0 +1,62 @@
+//! Where the CPU time of a measurement goes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fleetpost_sandbox::{ControlPlane, Fleet, Process};
+
+use crate::report::{Samples, against_floor, row};
+use crate::usage::cpu_seconds;
+
+const GROUPS: [&str; 4] = ["members", "agents", "hub's control plane", "hub"];
+
+/// One measurement.
+pub struct Cost {
+    time: Duration,
+    cpu: [f64; GROUPS.len()],
+}
+
+#[derive(Default)]
+pub struct Costs(Vec<Cost>);
+
+fn cpu_so_far(fleet: &Fleet) -> Result<[f64; GROUPS.len()]> {
+    fn of(cluster: &ControlPlane) -> [&Process; 3] {
+        [&cluster.api_server, &cluster.etcd, &cluster.controller_manager]
+    }
+    let sum = |processes: Vec<&Process>| processes.into_iter().map(cpu_seconds).sum::<Result<f64>>();
+    Ok([
+        sum(fleet.members.iter().flat_map(|member| of(&member.cluster)).collect())?,
+        sum(fleet.members.iter().map(|member| &member.agent.process).collect())?,
+        sum(of(&fleet.hub).into())?,
+        sum(vec![&fleet.controller.process])?,
+    ])
+}
+
+pub async fn of(fleet: &Fleet, timed: impl Future<Output = Result<Duration>>) -> Result<Cost> {
+    let before = cpu_so_far(fleet)?;
+    let (time, after) = (timed.await?, cpu_so_far(fleet)?);
+    Ok(Cost { time, cpu: std::array::from_fn(|group| after[group] - before[group]) })
+}
+
+impl Costs {
+    pub fn push(&mut self, cost: Cost) {
+        self.0.push(cost);
+    }
+
+    fn times(&self) -> Samples {
+        Samples(self.0.iter().map(|cost| cost.time).collect())
+    }
+
+    fn mean_milliseconds(&self, group: usize) -> f64 {
+        self.0.iter().map(|cost| cost.cpu[group]).sum::<f64>() / self.0.len() as f64 * 1e3
+    }
+
+    pub fn report(&self, measure: &str, floor: &Self, target: Option<f64>) {
+        against_floor(measure, &self.times(), &floor.times(), target);
+        let share = |(group, name)| {
+            format!("{name} {:.0} ({:.0})", self.mean_milliseconds(group), floor.mean_milliseconds(group))
+        };
+        let shares: Vec<_> = GROUPS.iter().enumerate().map(share).collect();
+        row("Its mean CPU time in ms (and the floor's)", &shares.join(", "), None);
+    }
+}
