@@ -18,8 +18,6 @@ use crate::member::Member;
 
 /// A page is in memory all at once, whatever is kept of it.
 const PAGE_SIZE: u32 = 200;
-/// Long, to leave the member alone at rest. TCP keepalive and the sentinel find dead connections sooner.
-const WATCH_SECONDS: u32 = 290;
 
 #[derive(Clone, Debug)]
 struct Raw<const METADATA_ONLY: bool> {
@@ -40,7 +38,8 @@ pub fn watch<const METADATA_ONLY: bool>(
             (metadata.name.unwrap_or_default(), metadata.resource_version.unwrap_or_default());
         Sighting { namespace: metadata.namespace, name, resource_version, json }
     };
-    let (api, config) = (kind.api(&member.client, namespace), config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS));
+    let (api, config) =
+        (kind.api(&member.client, namespace), config.page_size(PAGE_SIZE).timeout(watch::LONG_WATCH_SECONDS));
     let events = member.sentinel.guard(move || watch::watch(api.clone(), config.clone()));
     let observation = move |event| match event {
         Event::Listing => Observation::Listing,

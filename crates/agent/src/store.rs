@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fleetpost_api::ObjectMeta;
-use fleetpost_api::names::SYSTEM_NAMESPACE;
+use fleetpost_api::names::{INVENTORY_TYPE, SYSTEM_NAMESPACE};
 use fleetpost_core::member::inventory::{Inventory, Page, SECRET_PREFIX};
 use fleetpost_core::part::{self, PartError};
 use fleetpost_runtime::client::{describe, status_code};
@@ -13,7 +13,6 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client};
 
-const SECRET_TYPE: &str = "fleetpost.dev/inventory";
 const CONTENT: &str = "content";
 const DIGEST: &str = "digest";
 
@@ -33,7 +32,7 @@ fn secrets(client: &Client) -> Api<Secret> {
 }
 
 pub async fn load(client: &Client) -> Result<(Inventory, Versions), String> {
-    let pages = secrets(client).list(&ListParams::default().fields(&format!("type={SECRET_TYPE}"))).await;
+    let pages = secrets(client).list(&ListParams::default().fields(&format!("type={INVENTORY_TYPE}"))).await;
     let (mut inventory, mut versions) = (Inventory::default(), Versions::new());
     for secret in pages.map_err(|error| describe(&error))? {
         let name = secret.metadata.name.unwrap_or_default();
@@ -78,7 +77,7 @@ pub async fn save(
     let content = encoded.slices().map_err(|error| SaveError::Other(error.to_string()))?.concat();
     let data =
         [(CONTENT, content), (DIGEST, encoded.digest.into_bytes())].map(|(key, bytes)| (key.into(), ByteString(bytes)));
-    let secret = Secret { metadata, type_: Some(SECRET_TYPE.into()), data: Some(data.into()), ..Secret::default() };
+    let secret = Secret { metadata, type_: Some(INVENTORY_TYPE.into()), data: Some(data.into()), ..Secret::default() };
     let saved = match exists {
         true => secrets(client).replace(&name, &PostParams::default(), &secret).await,
         false => secrets(client).create(&PostParams::default(), &secret).await,

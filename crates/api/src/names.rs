@@ -4,6 +4,8 @@
 pub const SYSTEM_NAMESPACE: &str = "fleet-system";
 /// Holds parts, and nothing else: every member may `get` any Secret here whose name it knows.
 pub const PARTS_NAMESPACE: &str = "fleet-parts";
+/// The type of the Secrets that hold a member's inventory.
+pub const INVENTORY_TYPE: &str = "fleetpost.dev/inventory";
 pub const MEMBER_NAMESPACE_PREFIX: &str = "fleet-member-";
 /// The name of both the heartbeat Lease and the MemberReport in a member's hub namespace.
 pub const AGENT_OBJECT: &str = "agent";

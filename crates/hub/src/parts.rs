@@ -11,6 +11,7 @@ use fleetpost_api::part::{PartRef, SECRET_KEY, SECRET_TYPE};
 use fleetpost_core::part::{self, Encoded};
 use fleetpost_runtime::cache::{Cache, Change};
 use fleetpost_runtime::client::describe;
+use fleetpost_runtime::parts::download;
 use fleetpost_runtime::watch::Config;
 use fleetpost_runtime::write;
 use k8s_openapi::ByteString;
@@ -129,17 +130,12 @@ impl PartStore {
 
     /// A part that turns out to be damaged is deleted, so that whatever needs it stores it again.
     pub async fn load<T: DeserializeOwned>(&self, reference: &PartRef) -> anyhow::Result<T> {
-        let (mut gzip, mut secrets) = (Vec::new(), Vec::new());
-        for name in &reference.secrets {
-            let Secret { metadata, data, .. } = self.api.get(name).await.context("reading a part")?;
-            gzip.extend(data.and_then(|mut data| data.remove(SECRET_KEY)).unwrap_or_default().0);
-            secrets.push(metadata);
-        }
+        let gzip = download(&self.api.clone().into_client(), reference).await.context("reading a part")?;
         let json = part::inflate(&gzip, &reference.digest);
         if let Err(cause) = &json {
             tracing::warn!(digest = reference.digest, %cause, "discarding a damaged part");
-            for metadata in &secrets {
-                write::delete(&self.api, metadata).await?;
+            for secret in reference.secrets.iter().filter_map(|name| self.secrets.get(Some(PARTS_NAMESPACE), name)) {
+                write::delete(&self.api, &secret.metadata).await?;
             }
         }
         Ok(part::parse(&json?)?)

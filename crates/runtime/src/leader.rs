@@ -125,7 +125,7 @@ impl Candidate {
 
     /// Also returns whether another process led first.
     async fn acquire(&self, client: &Client, leases: &Leases, probes: &Probes) -> (Lease, bool) {
-        let only_ours = Config::default().fields(&format!("metadata.name={}", leases.name));
+        let only_ours = Config::default().fields(&crate::watch::named(&leases.name));
         let mut changes = crate::watch::watch::<Lease>(Api::namespaced(client.clone(), SYSTEM_NAMESPACE), only_ours);
         let (mut rival, mut failures) = (None, 0);
         loop {

@@ -25,6 +25,8 @@ use crate::client::{describe, status_code};
 /// The server is asked to end each watch after so long, which proves the connection at the cost of one request and
 /// no listing. The lengths differ, so that agents which connected together do not stay in step.
 const WATCH_SECONDS: Range<u32> = 40..50;
+/// For watches on a member, which is left alone at rest. Other means must find their dead connections.
+pub const LONG_WATCH_SECONDS: u32 = 290;
 /// A watch that has not ended this long after its time is dead.
 const MARGIN: Duration = Duration::from_secs(5);
 /// A broken connection is likely to be every agent's, so they come back over at least this long.

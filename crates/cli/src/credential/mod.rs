@@ -1,6 +1,7 @@
 //! The agent's connection to the hub, kept alive as credentials expire and are replaced.
 
 mod certificate;
+mod secrets;
 mod source;
 mod token;
 
@@ -17,17 +18,18 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::PostParams;
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use parking_lot::RwLock;
 use prometheus::{IntGaugeVec, Opts};
+use secrets::Secrets;
 use serde_json::{Value, json};
 use source::First;
 pub use source::{Source, kubeconfig};
 pub use token::Token;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 /// Written by `fleetpost join`, and never by the agent, so that a GitOps tool may own it.
 pub const FIRST_SECRET: &str = "fleetpost-hub-credential";
@@ -59,7 +61,7 @@ pub struct Link {
     /// Whether the name is the one that `fleetpost join` stored, which a later join can change.
     name_is_stored: bool,
     source: Source,
-    secrets: Api<Secret>,
+    secrets: Secrets,
     current: Arc<RwLock<Client>>,
     /// The kubeconfig, token and certificate that `current` was made from.
     basis: Value,
@@ -70,16 +72,17 @@ pub struct Link {
 impl Link {
     /// Waits for a credential that is yet to be delivered.
     pub async fn open(source: Source, member: Client, cluster_name: Option<String>, probes: &Probes) -> Result<Self> {
-        let secrets = Api::namespaced(member, SYSTEM_NAMESPACE);
+        let mut secrets = Secrets::new(member);
         let mut failures = 0;
         let first = loop {
-            match source.read(&secrets).await {
+            match source.read(&mut secrets).await {
                 Err(error) if source.hub_kubeconfig.is_none() => {
                     let cause = format!("{error:#}");
                     tracing::warn!(cause, "waiting for a hub credential");
                     probes.set_not_ready(cause);
                     failures += 1;
                     sleep(backoff::delay(failures, Duration::from_millis(500), CHECK_EVERY / 2)).await;
+                    secrets.forget();
                 }
                 first => break first?,
             }
@@ -123,7 +126,7 @@ impl Link {
         let expiry = gauge("expiry", "When the agent's hub token or certificate expires.")?;
         let mut troubles = 0;
         loop {
-            let outcome = match self.source.read(&self.secrets).await {
+            let outcome = match self.source.read(&mut self.secrets).await {
                 Ok(first) => {
                     let name =
                         first.cluster_name.as_ref().filter(|_| self.name_is_stored).unwrap_or(&self.cluster_name);
@@ -142,11 +145,18 @@ impl Link {
             if let Err(error) = &outcome {
                 tracing::warn!(cause = client::describe(error.as_ref()), "cannot refresh the hub credential");
             }
-            if outcome.is_err() || timeout(CHECK_EVERY, self.trouble.notified()).await.is_ok() {
+            let is_troubled = outcome.is_err()
+                || tokio::select! {
+                    () = self.trouble.notified() => true,
+                    () = self.secrets.changed() => false,
+                    () = sleep(CHECK_EVERY) => false,
+                };
+            if is_troubled {
                 troubles += 1;
                 sleep(backoff::delay(troubles, Duration::from_millis(500), CHECK_EVERY)).await;
                 // A new client reads certificate files again, and has no dead connections.
                 self.basis = Value::Null;
+                self.secrets.forget();
             } else {
                 troubles = 0;
             }
@@ -164,15 +174,14 @@ impl Link {
             show(certified.or(own.as_ref().map(Token::validity)));
             return Ok(());
         };
-        let stored = self.secrets.get_opt(RENEWED_SECRET).await?;
+        let stored = self.secrets.get(RENEWED_SECRET).await?;
         let stored =
-            stored.and_then(|secret| Token::parse(entry(&secret, "token")?)).filter(|token| token.succeeds(own));
+            stored.and_then(|secret| Token::parse(entry(secret, "token")?)).filter(|token| token.succeeds(own));
         self.adopt(first, config.clone(), stored.as_ref())?;
         show(Some(stored.as_ref().unwrap_or(own).validity()));
         if stored.is_none_or(|token| token.is_due(Timestamp::now().as_second())) {
             let renewed = issue(&self.client(), &self.cluster_name, own.lifetime()).await?;
-            let secret = Patch::Apply(secret(RENEWED_SECRET, &[("token", &renewed.text)]));
-            self.secrets.patch(RENEWED_SECRET, &PatchParams::apply("fleetpost-agent").force(), &secret).await?;
+            self.secrets.apply(RENEWED_SECRET, secret(RENEWED_SECRET, &[("token", &renewed.text)])).await?;
             self.adopt(first, config, Some(&renewed))?;
             show(Some(renewed.validity()));
             tracing::info!(expires = renewed.expires, "renewed the hub credential");

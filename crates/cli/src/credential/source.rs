@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::ArgAction;
 use fleetpost_api::names::SYSTEM_NAMESPACE;
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
+use super::secrets::Secrets;
 use super::{FIRST_SECRET, entry};
 
 /// The variables are KubeFleet's, whose chart leaves unused ones empty.
@@ -68,7 +67,7 @@ fn given(value: &Option<String>) -> Option<&str> {
 }
 
 impl Source {
-    pub async fn read(&self, secrets: &Api<Secret>) -> Result<First> {
+    pub async fn read(&self, secrets: &mut Secrets) -> Result<First> {
         let kubeconfig = match (&self.hub_kubeconfig, given(&self.hub_url)) {
             (Some(path), _) => {
                 Kubeconfig::read_from(path).with_context(|| format!("reading the kubeconfig {}", path.display()))?
@@ -76,12 +75,12 @@ impl Source {
             (None, Some(url)) => self.assemble(url)?,
             (None, None) => {
                 let name = format!("the Secret {SYSTEM_NAMESPACE}/{FIRST_SECRET}");
-                let secret = secrets.get_opt(FIRST_SECRET).await?;
+                let secret = secrets.get(FIRST_SECRET).await?;
                 let secret = secret.with_context(|| format!("{name} does not exist: run `fleetpost join`"))?;
                 // The parser's own error would quote the credential.
-                let kubeconfig = entry(&secret, "kubeconfig").and_then(|text| Kubeconfig::from_yaml(text).ok());
+                let kubeconfig = entry(secret, "kubeconfig").and_then(|text| Kubeconfig::from_yaml(text).ok());
                 let kubeconfig = kubeconfig.with_context(|| format!("{name} has no valid kubeconfig"))?;
-                return Ok(First { kubeconfig, cluster_name: entry(&secret, "name").map(str::to_owned) });
+                return Ok(First { kubeconfig, cluster_name: entry(secret, "name").map(str::to_owned) });
             }
         };
         Ok(First { kubeconfig, cluster_name: None })

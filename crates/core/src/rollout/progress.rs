@@ -10,6 +10,8 @@ use crate::text;
 /// A refused apply is often cured by the next try, such as when a webhook is still starting.
 const FAILURE_MUST_LAST: SignedDuration = SignedDuration::from_secs(5);
 
+pub const APPLY_FAILED: &str = "ManifestApplyFailed";
+pub const APPLY_PENDING: &str = "ApplyPending";
 pub const NOT_AVAILABLE_YET: &str = "ManifestNotAvailableYet";
 pub const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 
@@ -100,8 +102,8 @@ pub fn is_failure(state: ObjectState) -> bool {
 /// The agent's reason for an object's state, or a general one.
 pub fn reason(object: &ObjectStatus) -> &str {
     object.reason.as_deref().unwrap_or(match object.state {
-        ObjectState::Failed => "ManifestApplyFailed",
-        ObjectState::Pending => "ApplyPending",
+        ObjectState::Failed => APPLY_FAILED,
+        ObjectState::Pending => APPLY_PENDING,
         ObjectState::Untracked => "HealthUnknown",
         _ => NOT_AVAILABLE_YET,
     })
@@ -122,7 +124,7 @@ pub fn trouble(delivery: &Delivery, overdue: bool) -> Trouble<'_> {
     let worst = status.and_then(|status| status.objects.iter().min_by_key(rank)).filter(|object| rank(object) < 5);
     let Some(object) = worst.filter(|_| error.is_none()) else {
         let message = text::clip(error.unwrap_or("the agent has not reported on it yet"), 512);
-        return Trouble { key: None, reason: if overdue { DEADLINE_EXCEEDED } else { "ApplyPending" }, message };
+        return Trouble { key: None, reason: if overdue { DEADLINE_EXCEEDED } else { APPLY_PENDING }, message };
     };
     let source = object.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
     let cause = object.message.as_deref().unwrap_or(reason(object));

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::differences::drifted;
 use super::object::Object;
 use super::order::Want;
-use super::verdict::{NOT_AVAILABLE, NOT_TRACKABLE, Pace, UNHEALTHY, Verdict, doubling};
+use super::verdict::{NOT_AVAILABLE_YET, NOT_TRACKABLE, Pace, UNHEALTHY, Verdict, doubling};
 use super::{Action, Planner, SECOND};
 use crate::member::compare::{Comparing, Disclosure};
 use crate::member::health::{Health, diagnosis};
@@ -86,7 +86,7 @@ impl Planner {
 pub fn of_health(health: Health) -> Verdict {
     match health {
         Health::Available => Verdict::plain(ObjectState::Available),
-        Health::Progressing(message) => Verdict::new(ObjectState::Progressing, NOT_AVAILABLE, message),
+        Health::Progressing(message) => Verdict::new(ObjectState::Progressing, NOT_AVAILABLE_YET, message),
         Health::Degraded(message) => Verdict::new(ObjectState::Degraded, UNHEALTHY, message),
         Health::Untracked(message) => Verdict::new(ObjectState::Untracked, NOT_TRACKABLE, message),
     }

@@ -11,13 +11,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::claims::{Release, Role};
 use super::object::{Object, Sight};
 use super::order::Terms;
+use super::verdict::HELD;
 use super::{Action, Kind, Planner, Resolution, SECOND, Step};
 use crate::manifest::{Identity, Prune};
 use crate::member::inventory::{Id, Note, Origin, Record};
 use crate::member::live::Live;
 
 const PRUNE_DISABLED: &str = "PruneDisabled";
-const HELD: &str = "Held";
 const OCCUPIED: &str = "HoldsOtherObjects";
 const UNLISTABLE: &str = "CannotBeListed";
 pub const BLOCKED: &str = "DeletionBlocked";

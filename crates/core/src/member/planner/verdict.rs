@@ -6,16 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::member::refusal::{Class, Refusal};
+pub use crate::rollout::progress::{APPLY_FAILED, APPLY_PENDING, NOT_AVAILABLE_YET};
 
-pub const APPLY_FAILED: &str = "ManifestApplyFailed";
-pub const APPLY_PENDING: &str = "ApplyPending";
 pub const READ_FAILED: &str = "FailedToFindObjInMemberCluster";
 pub const COMPARE_FAILED: &str = "FailedToRunDriftDetection";
 pub const FAILED_TO_TAKE_OVER: &str = "FailedToTakeOver";
 pub const NOT_TAKEN_OVER: &str = "NotTakenOver";
 pub const FOUND_DRIFTS: &str = "FoundDrifts";
 pub const FOUND_DIFF: &str = "FoundDiff";
-pub const NOT_AVAILABLE: &str = "ManifestNotAvailableYet";
 pub const NOT_TRACKABLE: &str = "ManifestNotTrackable";
 pub const UNHEALTHY: &str = "Failed";
 pub const HELD: &str = "Held";
