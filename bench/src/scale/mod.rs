@@ -113,7 +113,8 @@ fn first(apps: &mut [App], count: usize) -> Result<&mut [App]> {
 }
 
 fn p90(measure: &str, times: &Samples, target: Option<f64>) {
-    figure(&format!("{measure}, p90 of {}", times.0.len()), times.quantile(0.9), Unit::Seconds, target);
+    let spread = format!("median {:.2} s, slowest {:.2} s", times.median(), times.quantile(1.0));
+    figure(&format!("{measure}, p90 of {} ({spread})", times.0.len()), times.quantile(0.9), Unit::Seconds, target);
 }
 
 async fn fill(world: &World, placements: usize) -> Result<Vec<App>> {

@@ -82,7 +82,7 @@ impl Known {
         let status = if self.unread.is_empty() { self.status.take() } else { self.status.clone() };
         let items = |part: &PartRef| self.parts.get(&part.digest).into_iter().flat_map(|items| items.iter().cloned());
         let (current, upcoming) =
-            (current_parts(&self.spec).flat_map(items), self.spec.upcoming.iter().flat_map(items));
+            (current_parts(&self.spec).flat_map(items), self.spec.upcoming.as_deref().into_iter().flat_map(items));
         let base = Order { name: name.clone(), spec: self.spec.clone(), status, ..Order::default() };
         match &self.undecodable {
             None => Order {
@@ -110,6 +110,7 @@ impl<'a> Deliveries<'a> {
         let api = Api::namespaced_with(agent.hub.clone(), &agent.namespace, &Delivery::kind_in(Some(&agent.namespace)));
         let events = watch::watch(api, Config::default().page_size(100));
         inbox.follow(events.map(|event| Message::Hub(HubMessage::Event(Box::new(event)))));
+        agent.facts.send_modify(|facts| facts.answered_namespaces.clear());
         Self { agent, known: HashMap::new(), unseen: None, refusals: 0, turns: Arc::new(Semaphore::new(parts::WIDTH)) }
     }
 
@@ -162,6 +163,7 @@ impl<'a> Deliveries<'a> {
     fn remove(&mut self, name: &str, planner: &mut Planner) {
         self.known.remove(name).and_then(|known| known.fetch).inspect(|fetch| fetch.abort());
         planner.remove_order(name);
+        self.agent.facts.send_if_modified(|facts| facts.answered_namespaces.remove(name).is_some());
     }
 
     fn update(&mut self, delivery: Lenient<Delivery>, planner: &mut Planner, inbox: &mut Inbox<'a>) {
@@ -175,6 +177,10 @@ impl<'a> Deliveries<'a> {
             }
         };
         let name: Arc<str> = metadata.name.as_deref().unwrap_or_default().into();
+        let shown = status.as_ref().map(DeliveryStatus::available_namespaces).unwrap_or_default();
+        self.agent.facts.send_if_modified(|facts| {
+            facts.answered_namespaces.insert(name.clone(), shown.clone()).unwrap_or_default() != shown
+        });
         let is_listing = self.unseen.as_mut().map(|unseen| unseen.remove(&name)).is_some();
         let is_new = !self.known.contains_key(&name);
         let known = self.known.entry(name.clone()).or_default();
@@ -206,7 +212,7 @@ impl<'a> Deliveries<'a> {
     fn fetch(&mut self, name: &Arc<str>, delay: Duration, inbox: &mut Inbox<'a>) {
         let Some(known) = self.known.get(name) else { return };
         let (mut held, mut missing) = (Parts::new(), Vec::new());
-        for part in current_parts(&known.spec).chain(&known.spec.upcoming) {
+        for part in current_parts(&known.spec).chain(known.spec.upcoming.as_deref()) {
             match self.known.values().find_map(|other| other.parts.get(&part.digest)) {
                 Some(items) => drop(held.insert(part.digest.clone(), items.clone())),
                 None => missing.push(part.clone()),

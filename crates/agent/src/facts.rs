@@ -1,9 +1,11 @@
 //! What the agent finds out about its cluster, by watching it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleetpost_api::delivery::Leftover;
+use fleetpost_core::member::PLACED_LABEL;
 use fleetpost_core::member::planner::{Observation, Sighting};
 use fleetpost_core::member::usage::{Amount, NodeStatus, PodSpec};
 use fleetpost_runtime::watch::Config;
@@ -11,6 +13,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::Agent;
 use crate::raw::{self, built_in};
@@ -23,7 +26,10 @@ const OUTAGE: Duration = Duration::from_secs(5);
 pub struct Facts {
     pub nodes: Table<NodeStatus>,
     pub pods: Table<Amount>,
-    pub namespaces: Table<()>,
+    /// With whether each has the label of a placed object.
+    pub namespaces: Table<bool>,
+    /// The namespaces that each Delivery's status shows on the hub.
+    pub answered_namespaces: HashMap<Arc<str>, Box<[String]>>,
     pub version: Option<String>,
     /// Why the member's API server does not answer.
     pub outage: Option<String>,
@@ -75,10 +81,12 @@ pub async fn gather(agent: &Agent) {
     });
     let node = |json: &str| Some(serde_json::from_str::<SlimNode>(json).ok()?.status);
     let pod = |json: &str| Some(serde_json::from_str::<SlimPod>(json).ok()?.spec.requests());
+    let is_placed =
+        |json: &str| Some(serde_json::from_str::<Value>(json).ok()?["metadata"]["labels"][PLACED_LABEL].is_string());
     futures::join!(
         tabulate(agent, nodes.boxed(), |facts| &mut facts.nodes, node),
         tabulate(agent, pods, |facts| &mut facts.pods, pod),
-        tabulate(agent, namespaces.boxed(), |facts| &mut facts.namespaces, |_| Some(())),
+        tabulate(agent, namespaces.boxed(), |facts| &mut facts.namespaces, is_placed),
     );
 }
 

@@ -1,5 +1,6 @@
 //! The MemberReport: the hub's settings coming down, and the cluster's facts going up.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use fleetpost_api::condition::whole_seconds;
@@ -13,6 +14,7 @@ use fleetpost_runtime::watch::{Config, named};
 use fleetpost_runtime::write::save_status;
 use jiff::Timestamp;
 use kube::Api;
+use tokio::time::Instant;
 
 use crate::facts::Facts;
 use crate::{Agent, Retries};
@@ -24,6 +26,9 @@ const COALESCE: Duration = Duration::from_secs(2);
 const BREATHER: Duration = Duration::from_millis(50);
 /// How long the first report waits for all the facts, so that the cluster is not scheduled without them.
 const FIRST_LISTINGS: Duration = Duration::from_secs(10);
+
+/// How long a namespace that we have just placed is left to its Delivery's status, which saves a write for each.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 pub async fn follow(agent: &Agent) {
     let api = Api::namespaced_with(agent.hub.clone(), &agent.namespace, &MemberReport::kind_in(Some(&agent.namespace)));
@@ -46,16 +51,22 @@ pub async fn publish(agent: &Agent) {
     let (mut facts, mut reports) = (agent.facts.subscribe(), agent.report.subscribe());
     let is_listed = |facts: &Facts| facts.nodes.is_some() && facts.pods.is_some() && facts.namespaces.is_some();
     let _ = tokio::time::timeout(FIRST_LISTINGS, facts.wait_for(is_listed)).await;
-    let mut retries = Retries::default();
+    let (mut retries, mut due) = (Retries::default(), None::<Instant>);
     loop {
         let report = reports.borrow_and_update().clone();
-        let change = report.and_then(|report| {
-            let status = status(&agent.cluster_id, &facts.borrow_and_update(), report.status.clone());
-            (report.status.as_ref() != Some(&status)).then_some((report.metadata, status))
+        let news = report.and_then(|report| {
+            let facts = facts.borrow_and_update();
+            let status = status(&agent.cluster_id, &facts, report.status.clone());
+            Some((patience(&facts, report.status, &status)?, report.metadata, status))
         });
+        due = news
+            .as_ref()
+            .map(|(patience, ..)| Instant::now() + *patience)
+            .map(|latest| due.map_or(latest, |due| latest.min(due)));
+        let change = news.filter(|_| due.take_if(|due| *due <= Instant::now()).is_some());
         let pause = match change {
             None => BREATHER,
-            Some((metadata, status)) => match save_status::<MemberReport>(&agent.hub, &metadata, &status).await {
+            Some((_, metadata, status)) => match save_status::<MemberReport>(&agent.hub, &metadata, &status).await {
                 Ok(_) => COALESCE,
                 Err(error) => {
                     retries.pause("cannot write the MemberReport", describe(&error)).await;
@@ -68,8 +79,24 @@ pub async fn publish(agent: &Agent) {
         tokio::select! {
             _ = facts.changed() => {}
             _ = reports.changed() => {}
+            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
     }
+}
+
+/// How long a status may wait. Nothing means that the hub knows all that is in it.
+fn patience(facts: &Facts, reported: Option<MemberReportStatus>, status: &MemberReportStatus) -> Option<Duration> {
+    let Some(mut reported) = reported else { return Some(Duration::ZERO) };
+    let Some((names, placed)) = status.namespaces.as_ref().zip(facts.namespaces.as_ref()) else {
+        return (reported != *status).then_some(Duration::ZERO);
+    };
+    let old = reported.namespaces.replace(names.clone());
+    let Some(old) = old.filter(|old| reported == *status && old.iter().all(|name| placed.contains_key(&**name))) else {
+        return Some(Duration::ZERO);
+    };
+    let told: HashSet<_> = old.iter().chain(facts.answered_namespaces.values().flatten()).map(String::as_str).collect();
+    let untold = placed.iter().filter(|(name, _)| !told.contains(&***name));
+    untold.map(|(_, is_placed)| if *is_placed { ANSWER_TIME } else { Duration::ZERO }).min()
 }
 
 /// What is not known yet, or has not changed materially, stays as it was reported.
@@ -101,4 +128,36 @@ fn status(cluster_id: &str, facts: &Facts, reported: Option<MemberReportStatus>)
         status.leftover_count = u32::try_from(*count).ok().filter(|count| *count > 0);
     }
     status
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_namespace_that_no_delivery_tells_of_is_worth_a_write() {
+        let (now, later) = (Some(Duration::ZERO), Some(ANSWER_TIME));
+        // Namespaces on the member, where capitals are placed; in the report; and in a Delivery's status.
+        let cases = [
+            ("a B", "a B", "", None),
+            ("a B", "a", "B", None),
+            ("a B", "a", "", later),
+            ("a B C", "a", "B", later),
+            ("a B c", "a", "", now),
+            ("a", "a B", "B", now),
+        ];
+        for (held, reported, answered, expected) in cases {
+            let names = |words: &str| words.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+            let mut facts = Facts {
+                namespaces: Some(held.split(' ').map(|name| (name.into(), name.to_lowercase() != name)).collect()),
+                answered_namespaces: [("delivery".into(), names(answered).into())].into(),
+                ..Facts::default()
+            };
+            let old = MemberReportStatus { namespaces: Some(names(reported)), ..MemberReportStatus::default() };
+            let judge = |facts: &Facts| patience(facts, Some(old.clone()), &status("", facts, Some(old.clone())));
+            assert_eq!(judge(&facts), expected, "{held}; {reported}; {answered}");
+            facts.outage = Some("other news".into());
+            assert_eq!(judge(&facts), now);
+        }
+    }
 }

@@ -44,7 +44,7 @@ structs! {
         #[schemars(transform = opaque)]
         pub parts: Vec<PartRef>,
         /// Names the objects of a revision that is yet to be shipped here. The agent must not delete any of them.
-        pub upcoming: Option<PartRef>,
+        pub upcoming: Option<Box<PartRef>>,
         /// How to apply and withdraw.
         #[schemars(transform = opaque)]
         pub policy: DeliveryPolicy,
@@ -124,6 +124,9 @@ structs! {
         pub leftovers: Vec<Leftover>,
         /// True once a withdrawal or an abandonment is complete.
         pub finished: bool,
+        /// Stands in for [`Self::available_namespaces`] in a cached copy that has dropped sound objects. It is never sent.
+        #[serde(skip)]
+        pub namespaces: Box<[String]>,
     }
 
     pub struct UnreadPart {
@@ -238,6 +241,16 @@ impl Counts {
     /// Whether nothing is left to wait for and nothing has failed.
     pub fn is_ready(&self) -> bool {
         [self.pending, self.failed, self.progressing, self.degraded] == [0; 4]
+    }
+}
+
+impl DeliveryStatus {
+    /// The hub takes the cluster to have these, so its agent need not write its MemberReport for them.
+    pub fn available_namespaces(&self) -> Box<[String]> {
+        let available = self.objects.iter().filter(|object| object.state == ObjectState::Available);
+        let namespaces =
+            available.map(|object| &object.resource).filter(|id| id.kind == "Namespace" && id.group.is_empty());
+        namespaces.map(|id| id.name.clone()).collect()
     }
 }
 

@@ -151,7 +151,7 @@ structs! {
         pub properties: BTreeMap<String, Property>,
         /// The sum of the cluster's nodes.
         pub resource_usage: Option<ResourceUsage>,
-        /// The cluster's namespaces; absent if there are more than 5,000.
+        /// The cluster's namespaces; absent if there are more than 5,000. One that a Delivery shows available may be missing.
         pub namespaces: Option<Vec<String>>,
         /// At most 200 objects that no placement wants, and that were kept for safety or could not be deleted.
         pub leftovers: Vec<Leftover>,

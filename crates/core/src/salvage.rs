@@ -20,7 +20,7 @@ pub fn remains(json: &str) -> Option<(DeliverySpec, Option<DeliveryStatus>)> {
         sequence: i64,
         #[serde(default)]
         parts: Vec<PartRef>,
-        upcoming: Option<PartRef>,
+        upcoming: Option<Box<PartRef>>,
     }
 
     let Remains { spec: Spec { placement, sequence, parts, upcoming }, status } = serde_json::from_str(json).ok()?;

@@ -31,7 +31,7 @@ pub fn member_interval(members: usize) -> Duration {
 
 /// How long to gather answers from agents before folding them, since each fold reads all the clusters.
 pub fn gathering(clusters: usize) -> Duration {
-    Duration::from_micros(100 * clusters.min(10_000) as u64)
+    Duration::from_micros(250 * clusters.min(4_000) as u64)
 }
 
 /// Since when a status has been held back.

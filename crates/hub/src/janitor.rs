@@ -67,7 +67,7 @@ pub fn referenced_secrets(hub: &Hub) -> Option<HashSet<String>> {
     let (snapshots, deliveries) = (hub.snapshots.all(), hub.deliveries.all());
     let of_snapshots = snapshots.iter().flat_map(|snapshot| snapshot.spec.parts.iter().chain(&snapshot.spec.overrides));
     let of_deliveries =
-        deliveries.iter().flat_map(|delivery| delivery.spec.parts.iter().chain(&delivery.spec.upcoming));
+        deliveries.iter().flat_map(|delivery| delivery.spec.parts.iter().chain(delivery.spec.upcoming.as_deref()));
     let names: HashSet<_> = of_snapshots.chain(of_deliveries).flat_map(|part| &part.secrets).collect();
     (hub.snapshots.is_whole() && hub.deliveries.is_whole()).then(|| names.into_iter().cloned().collect())
 }

@@ -195,6 +195,7 @@ fn on_delivery(hub: &Hub, change: Change<'_, Delivery>) {
         // It may still be there, undecodable.
         hub.queues.deliveries.add(Name::of(change.metadata));
     }
+    members::note_namespaces(hub, &change);
     let Some(delivery) = change.new.or(change.old) else { return };
     let placement = &delivery.spec.placement;
     let clusters = hub.views.get(placement).map_or(0, |view| view.picked);

@@ -31,9 +31,8 @@ pub struct Queue<K> {
 }
 
 struct State<K> {
-    /// The ordinary line and the favoured one, which take turns.
+    /// The ordinary line and the favoured one, which have workers of their own.
     lines: [VecDeque<K>; 2],
-    next_line: usize,
     favoured_until: HashMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
     keys: HashMap<K, Entry>,
@@ -49,8 +48,8 @@ struct Entry {
 
 impl<K: Clone + Ord + Hash> State<K> {
     fn new() -> Self {
-        let (lines, next_line, favoured_until, timers, keys) = Default::default();
-        Self { lines, next_line, favoured_until, timers, keys }
+        let (lines, favoured_until, timers, keys) = Default::default();
+        Self { lines, favoured_until, timers, keys }
     }
 
     fn line_up(&mut self, key: K) {
@@ -85,10 +84,8 @@ impl<K: Clone + Ord + Hash> State<K> {
     }
 
     /// The run that starts sees all that a timer was set for, and sets its own.
-    fn start_next(&mut self) -> Option<K> {
-        let line = [self.next_line, 1 - self.next_line].into_iter().find(|line| !self.lines[*line].is_empty())?;
+    fn start_next(&mut self, line: usize) -> Option<K> {
         let key = self.lines[line].pop_front()?;
-        self.next_line = 1 - line;
         let entry = self.keys.entry(key.clone()).or_default();
         (entry.waiting, entry.running) = (false, true);
         if let Some(at) = entry.timer.take() {
@@ -129,7 +126,7 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         self.wake.notify_one();
     }
 
-    /// For `duration`, the key waits in a line that gets every other turn, however long the ordinary one is.
+    /// For `duration`, the key waits in a line with as many workers again, however long the ordinary one is.
     pub fn favour(&self, key: K, duration: Duration) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.favoured_until.retain(|_, until| now < *until);
@@ -153,15 +150,18 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
         F: Future<Output = Outcome> + Send + 'static,
     {
         let mut tasks = JoinSet::new();
-        let mut running = HashMap::new();
+        let (mut running, mut busy) = (HashMap::new(), [0; 2]);
         loop {
             let next_timer = {
                 let mut state = self.state.lock();
                 state.fire_timers(Instant::now());
-                while running.len() < workers
-                    && let Some(key) = state.start_next()
-                {
-                    running.insert(tasks.spawn(reconcile(key.clone())).id(), (key, Instant::now()));
+                for (line, busy) in busy.iter_mut().enumerate() {
+                    while *busy < workers
+                        && let Some(key) = state.start_next(line)
+                    {
+                        *busy += 1;
+                        running.insert(tasks.spawn(reconcile(key.clone())).id(), (key, line, Instant::now()));
+                    }
                 }
                 self.depth.set((state.lines.iter().map(VecDeque::len).sum::<usize>() + running.len()) as i64);
                 state.timers.first().map_or_else(|| Instant::now() + LONGEST_DELAY, |(at, _)| *at)
@@ -171,7 +171,8 @@ impl<K: Clone + Ord + Hash + Display + Send + Sync + 'static> Queue<K> {
                 () = tokio::time::sleep_until(next_timer) => continue,
                 Some(joined) = tasks.join_next_with_id() => joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into()))),
             };
-            if let Some((key, started)) = running.remove(&id) {
+            if let Some((key, line, started)) = running.remove(&id) {
+                busy[line] -= 1;
                 self.seconds.observe(started.elapsed().as_secs_f64());
                 self.runs.with_label_values(&[if outcome.is_ok() { "success" } else { "error" }]).inc();
                 let outcome = outcome.map_err(|error| self.log(&key, &error));
@@ -201,18 +202,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn favoured_keys_get_every_other_turn_until_their_time_is_up() {
+    fn favoured_keys_wait_apart_until_their_time_is_up() {
         let (mut state, now) = (State::new(), Instant::now());
         state.favoured_until.extend([(7, now), (8, now + LONGEST_DELAY), (9, now + LONGEST_DELAY)]);
         [1, 2, 3, 7, 8, 9].into_iter().for_each(|key| state.add(key));
-        assert_eq!(std::iter::from_fn(|| state.start_next()).collect::<Vec<_>>(), [1, 8, 2, 9, 3, 7]);
+        assert_eq!(state.lines, [vec![1, 2, 3, 7], vec![8, 9]]);
     }
 
     #[test]
     fn a_key_added_while_it_runs_waits_behind_the_others() {
         let mut state = State::new();
         state.add(1);
-        assert_eq!(state.start_next(), Some(1));
+        assert_eq!(state.start_next(0), Some(1));
         [1, 1, 2].into_iter().for_each(|key| state.add(key));
         assert_eq!(state.lines[0], [2]);
         state.finish(1, Ok(None));
@@ -226,9 +227,9 @@ mod tests {
             state.add_at(1, now + Duration::from_secs(seconds));
         }
         state.fire_timers(now + Duration::from_secs(1));
-        assert_eq!(state.start_next(), None);
+        assert_eq!(state.start_next(0), None);
         state.fire_timers(now + Duration::from_secs(2));
-        assert_eq!(state.start_next(), Some(1));
+        assert_eq!(state.start_next(0), Some(1));
         state.finish(1, Ok(None));
         assert!(state.keys.is_empty());
     }

@@ -29,6 +29,8 @@ const WATCH_SECONDS: Range<u32> = 40..50;
 pub const LONG_WATCH_SECONDS: u32 = 290;
 /// A watch that has not ended this long after its time is dead.
 const MARGIN: Duration = Duration::from_secs(5);
+/// etcd counts all that remains for each page, so the pages of a long listing are made larger.
+const MOST_PAGES: u32 = 32;
 /// A broken connection is likely to be every agent's, so they come back over at least this long.
 const RECONNECT_SPREAD: Duration = Duration::from_secs(2);
 
@@ -72,7 +74,8 @@ pub fn watch<K>(api: Api<Lenient<K>>, config: Config) -> BoxStream<'static, Even
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let watcher = Watcher { api, config, phase: Phase::Resting(Duration::ZERO), version: String::new(), failures: 0 };
+    let watcher =
+        Watcher { api, config, phase: Phase::Resting(Duration::ZERO), version: String::new(), total: 0, failures: 0 };
     futures::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) }).boxed()
 }
 
@@ -82,6 +85,8 @@ struct Watcher<K> {
     phase: Phase<K>,
     /// The resource version to go on from.
     version: String,
+    /// About how many objects the last listing had, if the server said.
+    total: u32,
     failures: u32,
 }
 
@@ -141,11 +146,16 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
                     return Ok(Some(Event::Listed));
                 };
                 let is_token = |token: &String| !token.is_empty();
-                let mut params = page(self.config.page_size, Some(token).filter(is_token));
+                let limit = self.config.page_size.map(|size| size.max(self.total / MOST_PAGES));
+                let mut params = page(limit, Some(token).filter(is_token));
                 if self.config.list_semantic == ListSemantic::Any && params.continue_token.is_none() {
                     params = params.match_any();
                 }
                 let list = self.api.list(&params).await?;
+                if params.continue_token.is_none() {
+                    self.total =
+                        list.metadata.remaining_item_count.and_then(|count| count.try_into().ok()).unwrap_or(0);
+                }
                 self.version = list.metadata.resource_version.unwrap_or_default();
                 self.phase = Phase::Listing(list.items.into_iter(), list.metadata.continue_.filter(is_token));
             }

@@ -49,10 +49,7 @@ fn a_change_costs_one_apply_and_rest_or_a_restart_costs_no_write() {
         "job": job("once", "succeed", json!({"ttlSecondsAfterFinished": 0})),
     }));
     member.wait_gone("job", &addon.at("once"));
-    let report = format!("{DELIVERIES}/agent");
-    hub.wait("memberreports", &report, |report| {
-        items(&report["status"]["namespaces"]).contains(&json!(addon.namespace))
-    });
+    hub.wait("membercluster", "member-1", |cluster| cluster["status"]["namespaces"].get(&addon.namespace).is_some());
     let marks = (fleet.mark(member), fleet.mark(hub));
     stays("silence", 3, || requests(marks.0), |requests| requests.iter().all(|request| request == "get jobs"));
 

@@ -13,7 +13,7 @@ use crate::manifest::{Identity, Prune};
 pub const FORMAT: u32 = 1;
 /// The start of the names of the Secrets in fleet-system that hold the pages.
 pub const SECRET_PREFIX: &str = "fleetpost-inventory-";
-const RECORDS_PER_PAGE: usize = 128;
+const RECORDS_PER_PAGE: usize = 64;
 
 pub type Id = Arc<Identity>;
 

@@ -67,7 +67,7 @@ pub fn is_due(seat: &Seat, terms: &Terms, upcoming: Option<&PartRef>) -> bool {
         return true;
     };
     seat.step != Step::Stay
-        || (&record.pick, record.departure, held.as_ref()) != (&seat.pick, seat.departure, upcoming)
+        || (&record.pick, record.departure, held.as_deref()) != (&seat.pick, seat.departure, upcoming)
         || *state == DeliveryState::Present && (policy, &record.depends_on) != (&terms.policy, &terms.depends_on)
 }
 
@@ -81,7 +81,7 @@ pub fn next(seat: &Seat, terms: &Terms, cargo: Cargo, now: Timestamp) -> Option<
     });
     spec.record.pick = seat.pick.clone();
     spec.record.departure = seat.departure;
-    spec.upcoming = cargo.upcoming;
+    spec.upcoming = cargo.upcoming.map(Box::new);
     if seat.step != Step::Stay || spec.state == DeliveryState::Present {
         spec.policy = terms.policy.clone();
         spec.record.depends_on = terms.depends_on.clone();

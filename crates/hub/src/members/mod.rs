@@ -1,6 +1,7 @@
 //! Membership: joining, heartbeats and leaving.
 
 mod access;
+mod namespaces;
 mod news;
 mod roster;
 
@@ -23,10 +24,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::runtime::events::EventType;
 use kube::{Api, Client, ResourceExt};
+pub use namespaces::note_namespaces;
 pub use roster::{Presence, Roster};
 use serde_json::json;
 
 use crate::coalesce::{self, Due, time_until};
+use crate::index::Index;
 use crate::state::{Hub, Store};
 use crate::watches::Watches;
 
@@ -42,6 +45,8 @@ pub struct Members {
     /// When each agent was last heard, by the hub's clock.
     pub heartbeats: DashMap<String, Timestamp>,
     status_due: DashMap<String, Due>,
+    /// The names of each member's Deliveries that show a namespace.
+    namespace_deliveries: Index<String, Box<str>>,
     pub roster: roster::Register,
     /// Held while a name is bound to a cluster, so that two names cannot both take one.
     binding: tokio::sync::Mutex<()>,
@@ -57,6 +62,7 @@ impl Members {
             access: access::Caches::default(),
             heartbeats: DashMap::new(),
             status_due: DashMap::new(),
+            namespace_deliveries: Index::default(),
             roster: roster::Register::default(),
             binding: tokio::sync::Mutex::default(),
         }
@@ -126,7 +132,8 @@ fn assess(hub: &Hub, member: &MemberCluster, now: Timestamp) -> Assessment {
     let name = Name::of(&member.metadata).name;
     let obstacle = access::obstacle(hub, member);
     let report = report_of(hub, &name).filter(|_| obstacle.is_none());
-    let reported = report.as_ref().and_then(|report| report.status.as_ref());
+    let reported = report.as_ref().and_then(|report| Some(namespaces::complete(hub, &name, report.status.clone()?)));
+    let reported = reported.as_ref();
     let bound_to = report.as_ref().and_then(|report| report.spec.cluster_id.as_deref());
     let namesake = reported.filter(|_| bound_to.is_none()).and_then(|reported| {
         let is_bound = |other: &&Arc<MemberReport>| other.spec.cluster_id.as_ref() == Some(&reported.cluster_id);

@@ -23,7 +23,8 @@ use super::{Pass, handover};
 use crate::janitor;
 use crate::state::Hub;
 
-const WRITES_AT_ONCE: usize = 16;
+const CREATIONS_AT_ONCE: usize = 32;
+const UPDATES_AT_ONCE: usize = 16;
 /// How often parts are read back while an agent says that it cannot read them.
 const PART_CHECKS: SignedDuration = SignedDuration::from_secs(30);
 
@@ -36,7 +37,7 @@ pub struct Lanes {
 
 impl Default for Lanes {
     fn default() -> Self {
-        Self { creations: Semaphore::new(WRITES_AT_ONCE), updates: Semaphore::new(WRITES_AT_ONCE) }
+        Self { creations: Semaphore::new(CREATIONS_AT_ONCE), updates: Semaphore::new(UPDATES_AT_ONCE) }
     }
 }
 
@@ -131,7 +132,7 @@ impl Pass<'_> {
         let is_decided = !awaiting.contains(&None);
         let mut writes = Vec::new();
         for (index, (seat, awaits)) in self.seats.iter().zip(awaiting).enumerate() {
-            let held = seat.delivery.as_ref().and_then(|delivery| delivery.spec.upcoming.as_ref());
+            let held = seat.delivery.as_ref().and_then(|delivery| delivery.spec.upcoming.as_deref());
             // Two copies of one part are alike, and swapping them would be a write for nothing.
             let same = held.filter(|held| {
                 upcoming.as_ref().is_some_and(|new| new.digest == held.digest) && self.hub.parts.exist(&held.secrets)
@@ -142,7 +143,7 @@ impl Pass<'_> {
                 writes.push(async move { (index, write.await) });
             }
         }
-        let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
+        let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(CREATIONS_AT_ONCE).collect().await;
 
         let mut seats = std::mem::take(&mut self.seats);
         let mut outcome = Ok(());
@@ -237,7 +238,7 @@ impl Pass<'_> {
     pub(super) async fn check_parts(&mut self) {
         let deliveries = self.seats.iter().filter_map(Seat::present);
         let suspect = deliveries.filter(|delivery| delivery.answer().is_some_and(|status| status.error.is_some()));
-        let parts = suspect.flat_map(|delivery| delivery.spec.parts.iter().chain(&delivery.spec.upcoming));
+        let parts = suspect.flat_map(|delivery| delivery.spec.parts.iter().chain(delivery.spec.upcoming.as_deref()));
         let parts: HashSet<_> = parts.cloned().collect();
         if parts.is_empty() {
             return;

@@ -151,6 +151,7 @@ impl Planner {
             objects: fit(state.slots.iter().map(|slot| self.entry(slot, &earlier)).collect(), OBJECTS_BYTES),
             leftovers: leftovers.into_iter().take(MOST_LEFTOVERS).map(|(_, (_, leftover))| leftover.clone()).collect(),
             finished,
+            namespaces: Box::default(),
         }
     }
 

@@ -49,8 +49,7 @@ impl Reader<'_> {
             found.iter().map(|found| (found.id.clone(), version_of(&found.id, &found.metadata))).collect();
 
         let (envelopes, plain): (Vec<_>, Vec<_>) = found.iter().partition(|found| found.envelope.is_some());
-        let items: Vec<_> =
-            self.bodies(&plain).await?.iter().map(|body| revision::plain_item(Value::clone(body))).collect();
+        let items: Vec<_> = self.bodies(&plain).await?.into_iter().map(revision::plain_item).collect();
         let mut outline: Vec<_> =
             items.iter().map(|item| revision::stub(None, item.reach.clone(), &item.manifest)).collect();
         for part in revision::pack(items) {
@@ -91,7 +90,7 @@ impl Reader<'_> {
     }
 
     /// The stripped objects, fetching only those that have changed.
-    async fn bodies(&mut self, objects: &[&Found]) -> anyhow::Result<Vec<Arc<Value>>> {
+    async fn bodies(&mut self, objects: &[&Found]) -> anyhow::Result<Vec<Value>> {
         let hub = self.hub;
         let known = &mut self.before.sources.bodies;
         let is_known = |found: &Found| {
@@ -102,9 +101,9 @@ impl Reader<'_> {
         let fetched: Vec<_> = futures::stream::iter(fetches).buffered(8).try_collect().await?;
         for (found, body) in changed.into_iter().zip(fetched) {
             match body {
-                Ok(body) => {
-                    drop(known.insert(found.id.clone(), (found.metadata.resource_version.clone(), Arc::new(body))))
-                }
+                Ok(body) => drop(
+                    known.insert(found.id.clone(), (found.metadata.resource_version.clone(), body.to_string().into())),
+                ),
                 Err(cause) => {
                     self.hold.get_or_insert(Hold::unreadable(format!("{} cannot be read: {cause}", found.id)));
                 }
@@ -112,7 +111,7 @@ impl Reader<'_> {
         }
         let held = objects.iter().filter_map(|found| known.get_key_value(&found.id));
         self.sources.bodies.extend(held.clone().map(|(id, body)| (id.clone(), body.clone())));
-        Ok(held.map(|(_, (_, body))| body.clone()).collect())
+        Ok(held.map(|(_, (_, body))| serde_json::from_str(body)).collect::<Result<_, _>>()?)
     }
 
     async fn envelope_part(&mut self, envelope: &Envelope) -> anyhow::Result<Option<SourcePart>> {

@@ -15,7 +15,6 @@ use fleetpost_core::select::{self, Hold, Source, is_envelope};
 use futures::{StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
-use serde_json::Value;
 
 use super::Pass;
 use super::content::Content;
@@ -46,8 +45,9 @@ pub struct Memo {
 struct Sources {
     topics: HashSet<Topic>,
     watches: Vec<Arc<KindWatch>>,
-    /// Stripped objects, each with the resource version that the cache showed when it was fetched.
-    bodies: HashMap<ResourceId, (Option<String>, Arc<Value>)>,
+    /// Stripped objects, each with the resource version that the cache showed when it was fetched. They are kept as
+    /// text, which is a tenth of the size of their trees.
+    bodies: HashMap<ResourceId, (Option<String>, Arc<str>)>,
     /// The resource version of each selected plain object, and the generation of each envelope.
     versions: Vec<(ResourceId, Option<String>)>,
 }
