@@ -52,7 +52,7 @@ struct Agent {
 
 /// Runs the agent until the future is dropped. It waits out missing rights and unreachable clusters.
 ///
-/// Boxed so that its code is compiled here and lies together in the binary, which halves what an agent keeps mapped.
+/// Boxed so that it is compiled here, and not again with each caller.
 pub fn run(member: Client, hub: Client, options: Options, probes: Probes) -> BoxFuture<'static, anyhow::Result<()>> {
     Box::pin(serve(member, hub, options, probes))
 }

@@ -39,7 +39,7 @@ pub struct Options {
 
 /// Serves the webhook, and runs the controllers while `candidate` leads, until the future is dropped.
 ///
-/// Boxed so that its code is compiled here, and lies apart from the agent's in the binary.
+/// Boxed so that it is compiled here, and not again with each change to the command line.
 pub fn run(
     client: Client,
     options: Options,

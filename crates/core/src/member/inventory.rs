@@ -101,7 +101,8 @@ pub struct Page {
 
 #[derive(Default)]
 pub struct Inventory {
-    records: HashMap<Id, Filed<Record>>,
+    /// Boxed, since up to half of a table is empty.
+    records: HashMap<Id, Box<Filed<Record>>>,
     lineages: BTreeMap<u64, Filed<Lineage>>,
     claimed: HashMap<u64, BTreeSet<Id>>,
     pages: BTreeMap<u32, Shelf>,
@@ -262,7 +263,7 @@ impl Inventory {
             self.claimed.entry(claim.lineage).or_default().insert(id.clone());
         }
         self.pages.entry(filed.page).or_default().ids.insert(id.clone());
-        self.records.insert(id.clone(), filed);
+        self.records.insert(id.clone(), Box::new(filed));
     }
 
     fn page_with_room(&self) -> u32 {

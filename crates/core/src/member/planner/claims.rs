@@ -108,6 +108,7 @@ impl Planner {
             _ => Role::Idle,
         };
         record.claims = claims.into_iter().map(|(_, claim)| claim).collect();
+        record.claims.shrink_to_fit();
         if let Some(old) = self.inventory.get(id).filter(|old| old.claims != record.claims) {
             self.unreported.extend(old.claims.iter().filter_map(|claim| self.by_lineage.get(&claim.lineage)).cloned());
         }

@@ -298,7 +298,9 @@ impl Planner {
                         slot.verdict = same.verdict;
                     }
                     let want = Want { terms: terms.clone(), slot: index, desired: desired.clone(), served };
-                    self.objects.entry(id.clone()).or_default().wants.push(want);
+                    let wants = &mut self.objects.entry(id.clone()).or_default().wants;
+                    wants.reserve_exact(1);
+                    wants.push(want);
                     self.dirty.insert(id.clone());
                     slot.id = Some(id);
                 }
