@@ -73,11 +73,18 @@ fn a_token_is_renewed_on_time_an_expired_one_is_replaced_by_a_join_and_a_certifi
     agent.process.kill();
     let due = now() + 5;
     let aged = age_tokens(&fleet, due - LIFETIME / 7);
+    let mark = fleet.mark(member);
     agent.process.start().unwrap();
     let renewed = claims(&eventually("a renewal", stored, |token| *token != aged));
     let issued = renewed["iat"].as_i64().unwrap();
     assert!(issued >= due && renewed["exp"] == issued + LIFETIME, "due at {due}: {renewed}");
     agent.wait_metric(EXPIRY, |expiry| renewed["exp"].as_f64() == Some(expiry));
+    // The credential is watched, so waiting for that renewal read nothing.
+    let verbs = || -> Vec<_> {
+        let is_credential = |it: &Request| it.uri.contains("fleetpost-hub-credential") || it.uri.contains("type%21");
+        fleet.requests(member, mark).into_iter().filter(is_credential).map(|request| request.verb).collect()
+    };
+    eventually("a write straight after the watch", verbs, |verbs| verbs.join(" ").contains("watch patch"));
     recolor("green");
 
     // Cut off until both have expired, and joined again while it runs.

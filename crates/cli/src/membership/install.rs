@@ -55,11 +55,7 @@ pub fn agent(image: Option<&str>) -> Result<Vec<Value>> {
 fn locate(client: &Client, object: &Value) -> Result<(Api<DynamicObject>, String)> {
     let object: DynamicObject = serde_json::from_value(object.clone())?;
     let kind = ApiResource::from_gvk(&GroupVersionKind::try_from(object.types.as_ref().context("no kind")?)?);
-    let api = match &object.metadata.namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
-        None => Api::all_with(client.clone(), &kind),
-    };
-    Ok((api, object.name_any()))
+    Ok((fleetpost_runtime::client::scoped(client, object.metadata.namespace.as_deref(), &kind), object.name_any()))
 }
 
 pub async fn apply(client: &Client, objects: &[Value]) -> Result<()> {
