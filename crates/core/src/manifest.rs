@@ -2,6 +2,7 @@
 
 mod order;
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 
@@ -24,15 +25,30 @@ const INVALID_ANNOTATION: &str = "InvalidAnnotation";
 pub const MAX_DEPTH: usize = 100;
 
 /// What makes two manifests the same object. The API version is not part of it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub kind: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     pub name: String,
-    /// Compared last: it is often empty, and glibc is many times slower to compare empty strings.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub group: String,
+}
+
+/// Objects lie in parts in this order, so another would give every placement a new revision.
+impl Ord for Identity {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Most groups are empty, and glibc takes many times longer to compare empty strings.
+        let groups = if self.group.is_empty() { 0.cmp(&other.group.len()) } else { self.group.cmp(&other.group) };
+        groups
+            .then_with(|| (&self.kind, &self.namespace, &self.name).cmp(&(&other.kind, &other.namespace, &other.name)))
+    }
+}
+
+impl PartialOrd for Identity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Identity {
