@@ -57,7 +57,7 @@ enum Scenario {
     Packing,
     /// One envelope of 1.4 MB
     LargeEnvelope,
-    /// 100 envelopes in one placement
+    /// 10 and then 100 envelopes in one placement
     ManyEnvelopes,
 }
 
@@ -79,15 +79,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
             Scenario::LargeEnvelope => {
                 bulk("A 1.4 MB envelope", Shape { bytes: 28_000, ..Shape::FIFTY }, runs, None).await
             }
-            Scenario::ManyEnvelopes => {
-                bulk(
-                    "5,000 objects in 100 envelopes of one placement",
-                    Shape { envelopes: 100, ..Shape::FIFTY },
-                    runs,
-                    None,
-                )
-                .await
-            }
+            Scenario::ManyEnvelopes => many_envelopes(runs).await,
         }?;
     }
     Ok(())
@@ -148,6 +140,14 @@ async fn bulk(measure: &str, shape: Shape, runs: usize, targets: Option<[f64; 3]
     placed.report(measure, &floor, target(0));
     figure("Agent's peak memory with that", agent, Unit::Megabytes, target(1));
     figure("Hub's peak memory with that", hub, Unit::Megabytes, target(2));
+    Ok(())
+}
+
+async fn many_envelopes(runs: usize) -> Result<()> {
+    for envelopes in [10, 100] {
+        let measure = format!("{} objects in {envelopes} envelopes of one placement", envelopes * KEYS);
+        bulk(&measure, Shape { envelopes, ..Shape::FIFTY }, runs, None).await?;
+    }
     Ok(())
 }
 

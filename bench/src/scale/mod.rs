@@ -77,9 +77,8 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
     let mut apps = fill(&world, placements).await?;
 
     // A restart forgets the peak.
-    let mut hub_peak = 0.0;
+    let mut hub_peak = peak_megabytes(&world.fleet.controller.process)?;
     for scenario in if arguments.only.is_empty() { Scenario::value_variants() } else { &arguments.only } {
-        hub_peak = peak_megabytes(&world.fleet.controller.process)?.max(hub_peak);
         match scenario {
             Scenario::NewPlacement => {
                 let times = new_placements(&world, |done| done < samples).await?;
@@ -101,8 +100,10 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
             Scenario::Console => console::run(&world, members).await?,
             Scenario::Restart => restart(&world, members).await?,
         }
+        let peak = peak_megabytes(&world.fleet.controller.process)?;
+        eprintln!("the hub's process has peaked at {peak:.0} MB");
+        hub_peak = peak.max(hub_peak);
     }
-    hub_peak = peak_megabytes(&world.fleet.controller.process)?.max(hub_peak);
     figure("Hub's peak memory", hub_peak, Unit::Megabytes, Some(400.0));
     figure("etcd, compacted", compacted_megabytes(&world)?, Unit::Megabytes, Some(400.0));
     Ok(())

@@ -163,7 +163,7 @@ impl<'a> Deliveries<'a> {
     fn remove(&mut self, name: &str, planner: &mut Planner) {
         self.known.remove(name).and_then(|known| known.fetch).inspect(|fetch| fetch.abort());
         planner.remove_order(name);
-        self.agent.facts.send_if_modified(|facts| facts.answered_namespaces.remove(name).is_some());
+        self.agent.facts.send_if_modified(|facts| facts.note_answer(name, Box::default()));
     }
 
     fn update(&mut self, delivery: Lenient<Delivery>, planner: &mut Planner, inbox: &mut Inbox<'a>) {
@@ -177,10 +177,8 @@ impl<'a> Deliveries<'a> {
             }
         };
         let name: Arc<str> = metadata.name.as_deref().unwrap_or_default().into();
-        let shown = status.as_ref().map(DeliveryStatus::available_namespaces).unwrap_or_default();
-        self.agent.facts.send_if_modified(|facts| {
-            facts.answered_namespaces.insert(name.clone(), shown.clone()).unwrap_or_default() != shown
-        });
+        let shown = status.as_ref().filter(|_| undecodable.is_none()).map(|it| it.available_namespaces(spec.state));
+        self.agent.facts.send_if_modified(|facts| facts.note_answer(&name, shown.unwrap_or_default()));
         let is_listing = self.unseen.as_mut().map(|unseen| unseen.remove(&name)).is_some();
         let is_new = !self.known.contains_key(&name);
         let known = self.known.entry(name.clone()).or_default();

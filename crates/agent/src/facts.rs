@@ -1,7 +1,6 @@
 //! What the agent finds out about its cluster, by watching it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleetpost_api::delivery::Leftover;
@@ -26,10 +25,10 @@ const OUTAGE: Duration = Duration::from_secs(5);
 pub struct Facts {
     pub nodes: Table<NodeStatus>,
     pub pods: Table<Amount>,
-    /// With whether each has the label of a placed object.
+    /// With whether a Delivery's status may be about to show it.
     pub namespaces: Table<bool>,
     /// The namespaces that each Delivery's status shows on the hub.
-    pub answered_namespaces: HashMap<Arc<str>, Box<[String]>>,
+    pub answered_namespaces: HashMap<Box<str>, Box<[String]>>,
     pub version: Option<String>,
     /// Why the member's API server does not answer.
     pub outage: Option<String>,
@@ -37,6 +36,22 @@ pub struct Facts {
     pub inventory_fault: Option<String>,
     /// The first few, and how many there are.
     pub leftovers: Option<(Vec<Leftover>, usize)>,
+}
+
+impl Facts {
+    /// Returns whether that is news.
+    pub fn note_answer(&mut self, delivery: &str, shown: Box<[String]>) -> bool {
+        let old = self.answered_namespaces.remove(delivery).unwrap_or_default();
+        // The hub has lost sight of these, so there is nothing to wait for.
+        for name in old.iter().filter(|name| !shown.contains(name)) {
+            if let Some(is_awaited) = self.namespaces.as_mut().and_then(|all| all.get_mut(name.as_str())) {
+                *is_awaited = false;
+            }
+        }
+        let is_news = old != shown;
+        self.answered_namespaces.extend((!shown.is_empty()).then(|| (delivery.into(), shown)));
+        is_news
+    }
 }
 
 pub type Table<Row> = Option<HashMap<Box<str>, Row>>;

@@ -156,6 +156,9 @@ mod tests {
             let old = MemberReportStatus { namespaces: Some(names(reported)), ..MemberReportStatus::default() };
             let judge = |facts: &Facts| patience(facts, Some(old.clone()), &status("", facts, Some(old.clone())));
             assert_eq!(judge(&facts), expected, "{held}; {reported}; {answered}");
+            if facts.note_answer("delivery", Box::default()) {
+                assert_eq!(judge(&facts), now, "{answered} is no longer told");
+            }
             facts.outage = Some("other news".into());
             assert_eq!(judge(&facts), now);
         }

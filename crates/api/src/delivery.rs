@@ -38,7 +38,7 @@ structs! {
         pub trail: Vec<PastOrder>,
         /// What the agent is to do.
         pub state: DeliveryState,
-        /// The index of the revision that parts come from.
+        /// The index of the revision that parts come from. While Pending, that which a damaged Delivery left on the cluster.
         pub revision: Option<i64>,
         /// The objects that are wanted, complete and with overrides applied.
         #[schemars(transform = opaque)]
@@ -92,6 +92,9 @@ structs! {
         pub overrides: Vec<Name>,
         /// Why the cluster is no longer picked.
         pub departure: Option<Departure>,
+        /// Set in the hub's memory for a Delivery that it cannot decode, and must write anew. It is never sent.
+        #[serde(skip)]
+        pub is_stand_in: bool,
     }
 
     pub struct Pick {
@@ -246,8 +249,10 @@ impl Counts {
 
 impl DeliveryStatus {
     /// The hub takes the cluster to have these, so its agent need not write its MemberReport for them.
-    pub fn available_namespaces(&self) -> Box<[String]> {
-        let available = self.objects.iter().filter(|object| object.state == ObjectState::Available);
+    /// A Pending order is never answered, so a status beside one shows none.
+    pub fn available_namespaces(&self, order: DeliveryState) -> Box<[String]> {
+        let objects = self.objects.iter().filter(|_| order != DeliveryState::Pending);
+        let available = objects.filter(|object| object.state == ObjectState::Available);
         let namespaces =
             available.map(|object| &object.resource).filter(|id| id.kind == "Namespace" && id.group.is_empty());
         namespaces.map(|id| id.name.clone()).collect()

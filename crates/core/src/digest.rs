@@ -26,4 +26,13 @@ mod tests {
         let value: serde_json::Value = serde_json::from_str(r#"{"b":1,"a":2}"#).unwrap();
         assert_eq!(super::to_json(&value), br#"{"a":2,"b":1}"#);
     }
+
+    /// Manifests are parsed and printed several times on their way, which without `float_roundtrip` can shift a number.
+    #[test]
+    fn a_float_keeps_its_last_digit() {
+        for step in 1..1000 {
+            let text = serde_json::to_string(&(f64::from(step) / 7.0)).unwrap();
+            assert_eq!(serde_json::from_str::<serde_json::Value>(&text).unwrap().to_string(), text);
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! What each side makes of a Delivery whose spec it cannot decode.
 
+use std::collections::HashMap;
+
 use fleetpost_api::ObjectMeta;
-use fleetpost_api::delivery::{Delivery, DeliverySpec, DeliveryState, DeliveryStatus, Pick, decodable_status};
+use fleetpost_api::delivery::{Delivery, DeliverySpec, DeliveryState, DeliveryStatus, decodable_status};
 use fleetpost_api::part::PartRef;
 use fleetpost_api::reference::Name;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 /// For the agent: enough to tell which objects the Delivery wants, and to answer it. It is not an order to carry out.
 pub fn remains(json: &str) -> Option<(DeliverySpec, Option<DeliveryStatus>)> {
@@ -28,13 +32,22 @@ pub fn remains(json: &str) -> Option<(DeliverySpec, Option<DeliveryStatus>)> {
     Some((DeliverySpec { placement, sequence, state, parts, upcoming, ..DeliverySpec::default() }, status))
 }
 
-/// For the hub: a pick under an earlier policy with nothing shipped, which the next write replaces in place. Deleting
-/// the Delivery instead would leave a moment in which the agent may delete an object that is moving to it.
-pub fn stand_in(metadata: ObjectMeta, placement: Name, placement_uid: String) -> Delivery {
+/// For the hub: the same pick with nothing shipped, which the next write replaces in place. Deleting the Delivery
+/// instead would leave a moment in which the agent may delete an object that is moving to it.
+pub fn stand_in(metadata: ObjectMeta, json: &str, placement: Name, placement_uid: String) -> Delivery {
+    fn field<T: DeserializeOwned>(json: &str, path: &[&str]) -> Option<T> {
+        let step =
+            |json, key: &&str| Some(serde_json::from_str::<HashMap<&str, &RawValue>>(json).ok()?.get(key)?.get());
+        serde_json::from_str(path.iter().try_fold(json, step)?).ok()
+    }
+
     // Each order raised the generation, so no earlier answer can pass for the answer to a later order.
     let sequence = metadata.generation.unwrap_or_default();
     let mut spec = DeliverySpec { placement, placement_uid, sequence, ..DeliverySpec::default() };
-    spec.record.pick = Some(Pick::default());
+    spec.revision = field(json, &["spec", "revision"]);
+    // One that cannot be read counts as made by an earlier policy.
+    spec.record.pick = Some(field(json, &["spec", "record", "pick"]).unwrap_or_default());
+    spec.record.is_stand_in = true;
     Delivery { metadata, spec, ..Delivery::default() }
 }
 
@@ -43,6 +56,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::rollout::limits::Limits;
+    use crate::rollout::rolling::{self, tests::seat};
+    use crate::rollout::{Seat, Step};
+
+    #[test]
+    fn a_stand_in_keeps_its_pick_and_its_place_in_the_rollout() {
+        let json = json!({"spec": {"state": "Later", "revision": 3, "record": {"pick": {"policy": "p"}}}}).to_string();
+        let stand_in = stand_in(ObjectMeta::default(), &json, Name::default(), String::new());
+        assert_eq!(stand_in.spec.record.pick.as_ref().unwrap().policy, "p");
+        for (neighbour, expected) in [("new", Step::Ship), ("new underway", Step::Stay), ("new failed", Step::Stay)] {
+            let mut seats = [seat(neighbour), Seat { delivery: Some(stand_in.clone().into()), ..seat("empty") }];
+            rolling::plan(&mut seats, &Limits { max_unavailable: 1, max_surge: 1, ..Limits::default() });
+            assert_eq!(seats[1].step, expected, "{neighbour}");
+        }
+    }
 
     #[test]
     fn a_fault_costs_only_what_depends_on_it() {

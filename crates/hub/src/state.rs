@@ -294,7 +294,7 @@ fn trim_placement(placement: &mut Placement) {
 /// The counts say all that there is to say of a sound object.
 fn trim_delivery(delivery: &mut Delivery) {
     if let Some(status) = &mut delivery.status {
-        status.namespaces = status.available_namespaces();
+        status.namespaces = status.available_namespaces(delivery.spec.state);
         status.objects.retain(|object| {
             let sound = matches!(object.state, ObjectState::Available | ObjectState::Compared);
             !sound || object.drift.is_some() || object.diff.is_some() || object.mirrored_status.is_some()

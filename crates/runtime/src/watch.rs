@@ -30,7 +30,7 @@ pub const LONG_WATCH_SECONDS: u32 = 290;
 /// A watch that has not ended this long after its time is dead.
 const MARGIN: Duration = Duration::from_secs(5);
 /// etcd counts all that remains for each page, so the pages of a long listing are made larger.
-const MOST_PAGES: u32 = 32;
+const MOST_PAGES: u32 = 64;
 /// A broken connection is likely to be every agent's, so they come back over at least this long.
 const RECONNECT_SPREAD: Duration = Duration::from_secs(2);
 

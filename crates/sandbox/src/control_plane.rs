@@ -181,6 +181,8 @@ fn etcd(process: Process, options: &Options) -> Process {
         .args([format!("--initial-cluster=default={ETCD_PEER_URL}")])
         .args(["--quota-backend-bytes=8589934592"])
         .args((!options.fsync).then_some("--unsafe-no-fsync"))
+        // As kubeadm sets it: the API server can then serve more listings from its cache. An etcd without it only warns.
+        .envs([("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "5s")])
         .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
 }
 

@@ -67,6 +67,7 @@ pub fn is_due(seat: &Seat, terms: &Terms, upcoming: Option<&PartRef>) -> bool {
         return true;
     };
     seat.step != Step::Stay
+        || record.is_stand_in
         || (&record.pick, record.departure, held.as_deref()) != (&seat.pick, seat.departure, upcoming)
         || *state == DeliveryState::Present && (policy, &record.depends_on) != (&terms.policy, &terms.depends_on)
 }
@@ -79,6 +80,7 @@ pub fn next(seat: &Seat, terms: &Terms, cargo: Cargo, now: Timestamp) -> Option<
         placement_uid: terms.uid.clone(),
         ..DeliverySpec::default()
     });
+    spec.record.is_stand_in = false;
     spec.record.pick = seat.pick.clone();
     spec.record.departure = seat.departure;
     spec.upcoming = cargo.upcoming.map(Box::new);

@@ -54,6 +54,10 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
     for seat in seats.iter_mut().filter(|seat| seat.pick.is_some() && seat.wait.is_none() && !seat.is_up_to_date()) {
         match seat.holding {
             _ if seat.is_silent() => seat.wait = Some(Wait::Silent),
+            // Its Delivery was damaged, and it still runs what that had ordered.
+            Holding::Nothing if seat.delivery.as_ref().is_some_and(|held| held.spec.revision.is_some()) => {
+                updates.push(seat);
+            }
             Holding::Nothing if room == 0 => seat.wait = Some(Wait::Surge),
             Holding::Nothing => {
                 seat.step = Step::Ship;

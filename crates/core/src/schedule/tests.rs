@@ -156,6 +156,16 @@ fn silence_does_not_cost_a_pick_when_the_policy_is_edited() {
 }
 
 #[test]
+fn a_late_report_of_the_namespace_does_not_cost_a_pick_when_the_policy_is_edited() {
+    let mut world = World::of(&[("x", ""), ("x", "")]);
+    world.namespace = Some("app");
+    world.edit('b').namespaces = Some(BTreeSet::new());
+    assert_eq!(world.picks(&json!({})), "a");
+    world.edit('a').namespaces = Some(BTreeSet::new());
+    assert_eq!(world.picks(&requiring(json!([in_zone("x")]))), "a");
+}
+
+#[test]
 fn the_limit_and_bars_revoke_picks_of_every_type() {
     for policy in
         [json!({}), pick_n(3, json!({})), json!({"placementType": "PickFixed", "clusterNames": ["a", "b", "c"]})]

@@ -14,7 +14,7 @@ use fleetpost_runtime::client::{describe, lost_a_race};
 use kube::runtime::events::EventType;
 
 use super::{Pass, View, view};
-use crate::coalesce;
+use crate::coalesce::{self, Due};
 
 /// One `kubectl apply` may bring a placement just before what it names. Tools give up at the first Stalled they see.
 const HOLD_DELAY: Duration = Duration::from_millis(750);
@@ -54,6 +54,10 @@ impl Pass<'_> {
         view::publish(self.hub, &self.name, Some(View::new(self.hub, content, situation)));
 
         let verdict = situation.verdict();
+        if self.memo.selection.held_since == Some(self.now) {
+            // The delay of a hold counts from its start, whatever news was waiting already.
+            self.memo.status_due = Due::default();
+        }
         let delay = self.patience(&verdict, course);
         if let Some(due) = self.memo.status_due.hold_back(delay, self.now) {
             self.wake(due);

@@ -57,7 +57,7 @@ impl Pass<'_> {
         let undecodable = self.hub.deliveries.cache(None).undecodable().into_iter();
         let uid = self.placement.metadata.uid.as_deref().unwrap_or_default();
         let own = undecodable.filter(|bad| bad.metadata.name == Some(self.delivery_name()));
-        own.map(|bad| salvage::stand_in(bad.metadata, self.name.clone(), uid.to_owned()))
+        own.map(|bad| salvage::stand_in(bad.metadata, &bad.json, self.name.clone(), uid.to_owned()))
     }
 
     pub(super) fn take_seats(&mut self) {
