@@ -14,6 +14,8 @@ const GROUPS: [&str; 4] = ["members", "agents", "hub's control plane", "hub"];
 pub struct Cost {
     time: Duration,
     cpu: [f64; GROUPS.len()],
+    /// The same, until the status too has been written.
+    cpu_until_ready: [f64; GROUPS.len()],
 }
 
 #[derive(Default)]
@@ -32,10 +34,16 @@ fn cpu_so_far(fleet: &Fleet) -> Result<[f64; GROUPS.len()]> {
     ])
 }
 
-pub async fn of(fleet: &Fleet, timed: impl Future<Output = Result<Duration>>) -> Result<Cost> {
+pub async fn of(
+    fleet: &Fleet,
+    timed: impl Future<Output = Result<Duration>>,
+    ready: impl Future<Output = Result<()>>,
+) -> Result<Cost> {
     let before = cpu_so_far(fleet)?;
-    let (time, after) = (timed.await?, cpu_so_far(fleet)?);
-    Ok(Cost { time, cpu: std::array::from_fn(|group| after[group] - before[group]) })
+    let used = || cpu_so_far(fleet).map(|after| std::array::from_fn(|group| after[group] - before[group]));
+    let (time, cpu) = (timed.await?, used()?);
+    ready.await?;
+    Ok(Cost { time, cpu, cpu_until_ready: used()? })
 }
 
 impl Costs {
@@ -47,16 +55,20 @@ impl Costs {
         Samples(self.0.iter().map(|cost| cost.time).collect())
     }
 
-    fn mean_milliseconds(&self, group: usize) -> f64 {
-        self.0.iter().map(|cost| cost.cpu[group]).sum::<f64>() / self.0.len() as f64 * 1e3
+    fn mean_milliseconds(&self, seconds: impl Fn(&Cost) -> f64) -> f64 {
+        self.0.iter().map(seconds).sum::<f64>() / self.0.len() as f64 * 1e3
     }
 
     pub fn report(&self, measure: &str, floor: &Self, target: Option<f64>) {
         against_floor(measure, &self.times(), &floor.times(), target);
         let share = |(group, name)| {
-            format!("{name} {:.0} ({:.0})", self.mean_milliseconds(group), floor.mean_milliseconds(group))
+            let [own, floor] = [self, floor].map(|costs| costs.mean_milliseconds(|cost| cost.cpu[group]));
+            format!("{name} {own:.0} ({floor:.0})")
         };
         let shares: Vec<_> = GROUPS.iter().enumerate().map(share).collect();
         row("Its mean CPU time in ms (and the floor's)", &shares.join(", "), None);
+        let share = |(group, name)| format!("{name} {:.0}", self.mean_milliseconds(|cost| cost.cpu_until_ready[group]));
+        let shares: Vec<_> = GROUPS.iter().enumerate().map(share).collect();
+        row("The same until all is Ready", &shares.join(", "), None);
     }
 }

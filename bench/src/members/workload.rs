@@ -89,23 +89,27 @@ impl Workload {
     }
 
     async fn through_hub(&self, fleet: &Fleet, objects: &[Value]) -> Result<Cost> {
-        let cost = self.measure(fleet, apply_all(&fleet.hub.admin, objects)).await?;
-        for (index, namespace) in self.namespaces.iter().enumerate() {
-            fleet
-                .wait_true(
-                    "resourceenvelope",
-                    &format!("{namespace}/envelope-{}", index * self.shape.envelopes),
-                    "Ready",
-                )
-                .await?;
-            fleet.wait_true("crp", namespace, "Ready").await?;
-        }
-        calm().await;
-        Ok(cost)
+        let ready = async {
+            for (index, namespace) in self.namespaces.iter().enumerate() {
+                for envelope in (0..self.shape.envelopes).map(|offset| index * self.shape.envelopes + offset) {
+                    fleet.wait_true("resourceenvelope", &format!("{namespace}/envelope-{envelope}"), "Ready").await?;
+                }
+                fleet.wait_true("crp", namespace, "Ready").await?;
+            }
+            Ok(())
+        };
+        self.measure(fleet, apply_all(&fleet.hub.admin, objects), ready).await
     }
 
-    async fn measure(&self, fleet: &Fleet, action: impl Future<Output = Result<()>>) -> Result<Cost> {
-        profile::of(fleet, arrival::time(&members(fleet), &self.stamp, self.changed, action)).await
+    async fn measure(
+        &self,
+        fleet: &Fleet,
+        action: impl Future<Output = Result<()>>,
+        ready: impl Future<Output = Result<()>>,
+    ) -> Result<Cost> {
+        let cost = profile::of(fleet, arrival::time(&members(fleet), &self.stamp, self.changed, action), ready).await?;
+        calm().await;
+        Ok(cost)
     }
 
     /// The floor of [`Self::place`].
@@ -124,9 +128,7 @@ impl Workload {
             apply_all(member, namespaces).await?;
             apply_all(member, &self.config_maps[..self.changed]).await
         });
-        let cost = self.measure(fleet, async { try_join_all(applies).await.map(drop) }).await?;
-        calm().await;
-        Ok(cost)
+        self.measure(fleet, async { try_join_all(applies).await.map(drop) }, async { Ok(()) }).await
     }
 }
 

@@ -229,7 +229,11 @@ impl Inventory {
     /// Whether everything up to `edit` is on the member. If not, it becomes due for saving.
     pub fn ensure_saved(&mut self, edit: u64) -> bool {
         self.awaited = self.awaited.max(edit);
-        self.pages.values().flat_map(|shelf| [shelf.unsent, shelf.sending]).flatten().all(|oldest| oldest > edit)
+        edit < self.oldest_unsaved_edit()
+    }
+
+    pub fn oldest_unsaved_edit(&self) -> u64 {
+        self.pages.values().flat_map(|shelf| [shelf.unsent, shelf.sending]).flatten().min().unwrap_or(u64::MAX)
     }
 
     /// Whether there are edits that nobody has asked to be saved.

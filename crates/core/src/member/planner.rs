@@ -141,8 +141,11 @@ impl Planner {
 
     pub fn finish_save(&mut self, page: u32, result: Result<(), Refusal>) {
         self.inventory.finish_save(page, result.is_ok());
+        // A failure, or the end of one, is news for all that wait.
+        let is_routine = result.is_ok() && self.save_setback.is_none();
+        let unsaved = if is_routine { self.inventory.oldest_unsaved_edit() } else { u64::MAX };
         self.save_setback = result.err().map(|refusal| Setback::after(self.save_setback.take(), refusal, self.now));
-        self.dirty.append(&mut self.awaiting_save);
+        self.dirty.extend(self.awaiting_save.extract_if(.., |id| self.inventory.last_edit_of(id) < unsaved));
     }
 
     /// Every object that is on the member though nothing wants it, if that has changed and can be told.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleetpost_api::placement::Placement;
+use fleetpost_api::reference::Name;
 use fleetpost_core::rollout::failover::Hearing;
 use fleetpost_core::schedule::Cluster;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
+use crate::coalesce;
 use crate::state::Hub;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +97,13 @@ pub fn enter(hub: &Hub, name: &str, new: Option<Presence>) {
     let (old, new) = (&old.cluster, &new.cluster);
     let for_all = (&old.labels, &old.taints, &old.ineligible) != (&new.labels, &new.taints, &new.ineligible);
     let (namespaces, properties) = (old.namespaces != new.namespaces, old.properties != new.properties);
+    // Every new placement of a namespace comes this way, so it must not cost a look at all the others.
+    if let Some((old, new)) = old.namespaces.as_ref().zip(new.namespaces.as_ref()).filter(|_| !for_all && !properties) {
+        for placement in old.symmetric_difference(new).flat_map(|namespace| hub.placements.within(Some(namespace))) {
+            hub.queues.placements.add_after(Name::of(&placement.metadata), coalesce::gathering(100));
+        }
+        return;
+    }
     hub.wake_placements(|placement| {
         for_all || namespaces && placement.metadata.namespace.is_some() || properties && requires_properties(placement)
     });
