@@ -75,7 +75,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               revision:
-                description: The index of the revision that parts come from.
+                description: >-
+                  The index of the revision that parts come from. While Pending, that which a
+                  damaged Delivery left on the cluster.
                 format: int64
                 type: integer
               sequence:

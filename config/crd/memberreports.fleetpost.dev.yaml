@@ -122,7 +122,9 @@ spec:
                   type: object
                 type: array
               namespaces:
-                description: The cluster's namespaces; absent if there are more than 5,000.
+                description: >-
+                  The cluster's namespaces; absent if there are more than 5,000. One that a
+                  Delivery shows available may be missing.
                 items:
                   type: string
                 type: array
