@@ -55,6 +55,16 @@ impl Cluster {
         name
     }
 
+    /// Denies what the `spec` of a ValidatingAdmissionPolicy rules out, after a moment, until the binding is deleted.
+    #[track_caller]
+    pub fn enforce(&self, name: &str, spec: Value) {
+        let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+        for (kind, spec) in [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)] {
+            let api = "admissionregistration.k8s.io/v1";
+            self.apply(json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec}));
+        }
+    }
+
     /// Applies each document (server-side, forced, strict), and returns the last as stored.
     #[track_caller]
     pub fn apply(&self, manifests: impl ToString) -> Value {

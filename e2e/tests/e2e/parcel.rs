@@ -235,15 +235,13 @@ impl<'a> Parcel<'a> {
 
     /// Has the member refuse an operation on ConfigMaps and Secrets here unless `allowed` holds. Returns the binding.
     pub fn forbid(&self, operation: &str, allowed: &str) -> String {
-        let (api, name) = ("admissionregistration.k8s.io/v1", unique("rule"));
+        let name = unique("rule");
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": ["configmaps", "secrets"]});
         let here = json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
         let check = json!({"expression": allowed, "messageExpression": "'house rules forbid ' + (object == null ? 'this' : object.data.a)"});
         let spec =
             json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here}, "validations": [check]});
-        self.member.apply(object(api, "ValidatingAdmissionPolicy", &name, json!({"spec": spec})));
-        let spec = json!({"policyName": name, "validationActions": ["Deny"]});
-        self.member.apply(object(api, "ValidatingAdmissionPolicyBinding", &name, json!({"spec": spec})));
+        self.member.enforce(&name, spec);
         let probe = settings("probe", json!({"a": "bad"}));
         let is_in_force = || match self.member.try_apply_in(&self.namespace, &probe) {
             Ok(_) => self.member.try_delete("configmap", &self.at("probe")).is_err(),

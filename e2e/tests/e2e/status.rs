@@ -149,34 +149,39 @@ fn a_field_dropped_from_an_applied_object_goes_after_its_status_was_written() {
     assert_eq!(web.hub.apply_in(&web.namespace, &renamed)["data"], renamed["data"]);
 }
 
-#[test]
-fn ready_does_not_outlast_an_edit_that_the_hub_cannot_store() {
-    let web = Web::new(Fleet::shared(), Twin::Cluster);
-    web.roll(json!({"policy": only(&[1])}));
-    web.hub.wait_ready(web.kind, &web.name);
-    let admission = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": web.name}, "spec": spec});
-    let rule = json!({"apiGroups": ["placement.kubernetes-fleet.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["clusterresourcesnapshots"]});
-    let validation =
+/// Has the hub's API server refuse to write the placement's `resource` during `act`, and waits until Ready says why.
+#[track_caller]
+fn assert_tells_of_refusal(web: &Web<'_>, resource: &str, act: impl FnOnce()) {
+    let (policy, probe) = (unique("rule"), format!("{}-probe", web.name));
+    let resources = [resource, "configmaps"];
+    let rule =
+        json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+    let check =
         json!({"expression": format!("!object.metadata.name.startsWith('{}')", web.name), "message": "no room"});
-    web.hub.apply(admission(
-        "ValidatingAdmissionPolicy",
-        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
-    ));
-    web.hub.apply(admission(
-        "ValidatingAdmissionPolicyBinding",
-        json!({"policyName": web.name, "validationActions": ["Deny"]}),
-    ));
-    let probe = fleet_object(
-        "ClusterResourceSnapshot",
-        &format!("{}-probe", web.name),
-        json!({"placement": "none", "index": 0, "outline": ""}),
-    );
-    let path = "/apis/placement.kubernetes-fleet.io/v1beta1/clusterresourcesnapshots?dryRun=All";
-    eventually("the policy to take effect", || web.hub.try_request("POST", path, &probe).err(), Option::is_some);
+    web.hub.enforce(&policy, json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}));
+    let path = "/api/v1/namespaces/default/configmaps?dryRun=All";
+    let refusal = || web.hub.try_request("POST", path, &json!({"metadata": {"name": probe}})).err();
+    eventually("the policy to take effect", refusal, |refusal| format!("{refusal:?}").contains(&policy));
 
-    web.publish("2");
-    web.wait_says("no room");
-    web.hub.delete("validatingadmissionpolicybinding", &web.name);
-    web.wait_tags(&["2", "", ""]);
-    web.hub.wait_ready(web.kind, &web.name);
+    act();
+    assert_eq!(condition(&web.wait_says(&policy), "Ready")["reason"], "HubError");
+    web.hub.delete("validatingadmissionpolicybinding", &policy);
+}
+
+#[test]
+fn a_write_that_the_hub_is_refused_takes_ready_back_and_shows_its_cause() {
+    for resource in ["clusterresourcesnapshots", "deliveries"] {
+        let web = Web::new(Fleet::shared(), Twin::Cluster);
+        assert_tells_of_refusal(&web, resource, || web.roll(json!({"policy": only(&[1])})));
+        web.hub.wait_ready(web.kind, &web.name);
+
+        assert_tells_of_refusal(&web, resource, || web.publish("2"));
+        web.wait_tags(&["2", "", ""]);
+        web.hub.wait_ready(web.kind, &web.name);
+
+        if resource == "deliveries" {
+            assert_tells_of_refusal(&web, resource, || web.hub.delete(web.kind, &web.name));
+            web.hub.wait_gone(web.kind, &web.name);
+        }
+    }
 }

@@ -34,6 +34,13 @@ pub struct Situation<'a> {
     pub is_current: bool,
     /// What the newest run says of itself.
     pub run: Option<&'a str>,
+    /// Why the hub keeps failing to write what it has decided.
+    pub error: Option<&'a str>,
+}
+
+/// The verdict while the hub's own requests fail.
+pub fn hub_error(cause: &str) -> Verdict {
+    Phase::Reconciling.because("HubError", cause)
 }
 
 impl<'a> Situation<'a> {
@@ -73,6 +80,7 @@ impl<'a> Situation<'a> {
     pub fn verdict(&self) -> Verdict {
         self.obstacle()
             .or_else(|| self.failures())
+            .or_else(|| self.error.map(hub_error))
             .or_else(|| self.underway())
             .or_else(|| self.doubt())
             .unwrap_or_else(|| self.ready())
@@ -269,6 +277,7 @@ pub(super) mod tests {
             failure: None,
             is_current: true,
             run: None,
+            error: None,
         })
     }
 

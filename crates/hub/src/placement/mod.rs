@@ -36,6 +36,7 @@ use fleetpost_core::rollout::run_progress::Advance;
 use fleetpost_core::rollout::{Holding, Seat, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
+use fleetpost_runtime::client::lost_a_race;
 use fleetpost_runtime::queue::Outcome;
 pub use handover::Handovers;
 use jiff::Timestamp;
@@ -50,8 +51,8 @@ use crate::state::Hub;
 pub struct Memo {
     uid: Option<String>,
     era: u64,
-    /// How many passes in a row could not decide.
-    undecided: u32,
+    /// How many passes in a row could not decide, or write what they decided.
+    failures: u32,
     parts_checked_at: Option<Timestamp>,
     selection: selection::Memo,
     revisions: revisions::Memo,
@@ -137,6 +138,10 @@ async fn absent(hub: &Hub, name: &Name) -> anyhow::Result<()> {
     evictions::without_placement(hub, name).await
 }
 
+fn is_race(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(lost_a_race)
+}
+
 fn has_finalizer(placement: &Placement) -> bool {
     placement.metadata.finalizers.iter().flatten().any(|name| name == finalizer::PLACEMENT)
 }
@@ -163,15 +168,16 @@ impl Pass<'_> {
 
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.placement.metadata.deletion_timestamp.is_some() {
-            return self.withdraw().await;
+            return match self.withdraw().await {
+                Err(error) => self.report_failure(error).await,
+                done => done,
+            };
         }
         let Decision { course, run, advance, evictions } = match self.decide().await {
             Ok(Some(decision)) => decision,
             Ok(None) => return Ok(()),
-            Err(error) => return self.retract_ready(&error).await.and(Err(error)),
+            Err(error) => return self.report_failure(error).await,
         };
-        self.memo.undecided = 0;
-        // What could not be written shows in the status as not yet shipped.
         let written = async {
             self.write_deliveries(DeliveryState::Withdraw).await?;
             self.record_evictions(evictions).await?;
@@ -181,8 +187,10 @@ impl Pass<'_> {
             anyhow::Ok(())
         };
         let written = written.await;
+        // A large rollout may lose a race to some agent in every pass.
+        let lasting = self.count_failure(written.as_ref().err().filter(|error| !is_race(error)));
         let run = run.and_then(|run| self.hub.runs.get(&Name::of(&run.metadata)));
-        self.report(course, run.as_deref()).await?;
+        self.report(course, run.as_deref(), lasting.as_deref()).await?;
         written?;
         self.check_parts().await;
         self.mirror_object_status().await?;
@@ -279,6 +287,7 @@ impl Pass<'_> {
                 return Ok(());
             }
             self.write_deliveries(if abandon { DeliveryState::Abandon } else { DeliveryState::Withdraw }).await?;
+            self.count_failure(None);
             if let Some((seat, wait)) = self
                 .seats
                 .iter()

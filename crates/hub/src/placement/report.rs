@@ -6,19 +6,20 @@ use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::placement_status::PlacementStatus;
 use fleetpost_api::staged::Run;
 use fleetpost_core::digest;
-use fleetpost_core::fold::summary::Situation;
+use fleetpost_core::fold::summary::{Situation, hub_error};
 use fleetpost_core::fold::{self, Phase, Verdict};
 use fleetpost_core::rollout::course::{Course, Driver};
 use fleetpost_core::rollout::run_plan::{INITIALIZED, PROGRESSING};
-use fleetpost_runtime::client::{describe, lost_a_race};
+use fleetpost_runtime::client::describe;
 use kube::runtime::events::EventType;
 
-use super::{Pass, View, view};
+use super::{Pass, View, is_race, view};
 use crate::coalesce::{self, Due};
 
 /// One `kubectl apply` may bring a placement just before what it names. Tools give up at the first Stalled they see.
 const HOLD_DELAY: Duration = Duration::from_millis(750);
 
+/// What still fails after so many tries is no race and no hiccup.
 const ROUTINE_RETRIES: u32 = 5;
 
 fn phase_of(status: &PlacementStatus) -> Phase {
@@ -26,7 +27,12 @@ fn phase_of(status: &PlacementStatus) -> Phase {
 }
 
 impl Pass<'_> {
-    pub(super) async fn report(&mut self, course: Course, run: Option<&Run>) -> anyhow::Result<()> {
+    pub(super) async fn report(
+        &mut self,
+        course: Course,
+        run: Option<&Run>,
+        error: Option<&str>,
+    ) -> anyhow::Result<()> {
         let run = run.map(|run| {
             let conditions = run.status.as_ref().map_or(&[][..], |status| &status.conditions);
             let latest = condition::find(conditions, PROGRESSING).or(condition::find(conditions, INITIALIZED));
@@ -50,6 +56,7 @@ impl Pass<'_> {
                 .filter(|_| course.driver != Driver::Pin),
             is_current: self.is_current(course.revision),
             run: run.as_deref(),
+            error,
         };
         view::publish(self.hub, &self.name, Some(View::new(self.hub, content, situation)));
 
@@ -120,15 +127,20 @@ impl Pass<'_> {
         }
     }
 
-    /// A pass that cannot decide knows nothing of the present content, so an earlier Ready must not stand.
-    pub(super) async fn retract_ready(&mut self, error: &anyhow::Error) -> anyhow::Result<()> {
-        self.memo.undecided += 1;
-        // What is still missing after a few tries is no race.
-        let is_routine = error.downcast_ref().is_some_and(lost_a_race) && self.memo.undecided <= ROUTINE_RETRIES;
-        if is_routine || self.placement.status.as_ref().map(phase_of) != Some(Phase::Ready) {
-            return Ok(());
+    /// Notes how a pass ended. Returns the cause of a failure that has outlasted the routine retries.
+    pub(super) fn count_failure(&mut self, error: Option<&anyhow::Error>) -> Option<String> {
+        self.memo.failures = error.map_or(0, |_| self.memo.failures.saturating_add(1));
+        error.filter(|_| self.memo.failures > ROUTINE_RETRIES).map(|error| describe(error.as_ref()))
+    }
+
+    /// Ends a pass that could not decide. It knows nothing of the present content, so an earlier Ready goes at once.
+    pub(super) async fn report_failure(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
+        let shows_ready = self.placement.status.as_ref().map(phase_of) == Some(Phase::Ready);
+        let is_lasting = self.count_failure(Some(&error)).is_some();
+        if is_lasting || shows_ready && !is_race(&error) {
+            self.report_only(&hub_error(&describe(error.as_ref()))).await?;
         }
-        self.report_only(&Phase::Reconciling.because("HubError", describe(error.as_ref()))).await
+        Err(error)
     }
 
     /// Writes a status of nothing but the verdict.
