@@ -44,7 +44,8 @@ enum Blow {
 
 pub struct Proxy {
     weather: watch::Sender<Weather>,
-    blows: broadcast::Sender<Blow>,
+    /// With text that the first line of a connection's last request must have.
+    blows: broadcast::Sender<(Blow, &'static str)>,
     delayed: Arc<AtomicUsize>,
     task: JoinHandle<()>,
 }
@@ -99,17 +100,22 @@ impl Proxy {
 
     /// Closes every open connection.
     pub fn cut(&self) {
-        let _ = self.blows.send(Blow::Cut);
+        let _ = self.blows.send((Blow::Cut, ""));
     }
 
     /// Ends what every open connection sends to its client, and goes on accepting what the client sends.
     pub fn half_close(&self) {
-        let _ = self.blows.send(Blow::HalfClose);
+        let _ = self.blows.send((Blow::HalfClose, ""));
     }
 
     /// Closes the server's side of every open connection, and never tells the client. New connections work.
     pub fn deaden(&self) {
-        let _ = self.blows.send(Blow::Deaden);
+        self.deaden_only("");
+    }
+
+    /// As [`Self::deaden`], for the connections whose last request has this text in its first line.
+    pub fn deaden_only(&self, text: &'static str) {
+        let _ = self.blows.send((Blow::Deaden, text));
     }
 }
 
@@ -125,11 +131,18 @@ async fn serve(
     tls: TlsConnector,
     weather: watch::Receiver<Weather>,
     delayed: Arc<AtomicUsize>,
-    mut blows: broadcast::Receiver<Blow>,
+    mut blows: broadcast::Receiver<(Blow, &'static str)>,
 ) -> Result<()> {
+    let last_request = watch::Sender::new(String::new());
+    let mut next_blow = async || loop {
+        let (blow, text) = blows.recv().await?;
+        if last_request.borrow().contains(text) {
+            return anyhow::Ok(blow);
+        }
+    };
     let mut blow = tokio::select! {
-        ended = relay(&mut client, server, tls, weather, &delayed) => return ended,
-        blow = blows.recv() => blow?,
+        ended = relay(&mut client, server, tls, weather, &delayed, &last_request) => return ended,
+        blow = next_blow() => blow?,
     };
     loop {
         match blow {
@@ -140,7 +153,7 @@ async fn serve(
         let mut sink = tokio::io::sink();
         blow = tokio::select! {
             _ = tokio::io::copy(&mut client, &mut sink) => return Ok(()),
-            blow = blows.recv() => blow?,
+            blow = next_blow() => blow?,
         };
     }
 }
@@ -152,6 +165,7 @@ async fn relay(
     tls: TlsConnector,
     mut weather: watch::Receiver<Weather>,
     delayed: &AtomicUsize,
+    last_request: &watch::Sender<String>,
 ) -> Result<()> {
     let upstream = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
@@ -164,6 +178,9 @@ async fn relay(
             length = client.read(&mut request) => (true, length?),
             length = upstream.read(&mut answer) => (false, length?),
         };
+        if from_client && !client_spoke_last {
+            last_request.send_replace(first_line(&request[..length]));
+        }
         let now = *weather.wait_for(|weather| *weather != Weather::Stalled).await?;
         if from_client && matches!(now, Weather::Delaying(text) if first_line(&request[..length]).contains(text)) {
             delayed.fetch_add(1, Ordering::Relaxed);

@@ -1,7 +1,7 @@
 //! Noticing that the connections to the member have died, without asking it for anything but Leases.
 //!
-//! A quiet watch looks like a dead one that a proxy holds open: bookmarks come a minute apart, and not at all for a
-//! kind that has not changed. So one short watch on a Lease, which must end on time, stands for all the long ones.
+//! A quiet watch looks like a dead one that a proxy holds open, until a bookmark fails to come after a minute. So one
+//! short watch on a Lease, which must end on time, stands for all the long ones.
 
 use fleetpost_api::names::SYSTEM_NAMESPACE;
 use fleetpost_runtime::watch::{self, Config, Event};

@@ -25,8 +25,10 @@ use crate::client::{describe, status_code};
 /// The server is asked to end each watch after so long, which proves the connection at the cost of one request and
 /// no listing. The lengths differ, so that agents which connected together do not stay in step.
 const WATCH_SECONDS: Range<u32> = 40..50;
-/// For watches on a member, which is left alone at rest. Other means must find their dead connections.
+/// For watches on a member, which is left alone at rest.
 pub const LONG_WATCH_SECONDS: u32 = 290;
+/// Bookmarks come once a minute, provided that the server's cache of the kind has moved on since the watch began.
+const BOOKMARK_PATIENCE: Duration = Duration::from_secs(65);
 /// A watch that has not ended this long after its time is dead.
 const MARGIN: Duration = Duration::from_secs(5);
 /// etcd counts all that remains for each page, so the pages of a long listing are made larger.
@@ -74,8 +76,8 @@ pub fn watch<K>(api: Api<Lenient<K>>, config: Config) -> BoxStream<'static, Even
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let watcher =
-        Watcher { api, config, phase: Phase::Resting(Duration::ZERO), version: String::new(), total: 0, failures: 0 };
+    let (phase, version) = (Phase::Resting(Duration::ZERO), String::new());
+    let watcher = Watcher { api, config, phase, version, total: 0, failures: 0, expects_bookmarks: true };
     futures::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) }).boxed()
 }
 
@@ -88,6 +90,8 @@ struct Watcher<K> {
     /// About how many objects the last listing had, if the server said.
     total: u32,
     failures: u32,
+    /// A server that has let one fail to come is not asked to prove itself again until it sends another.
+    expects_bookmarks: bool,
 }
 
 enum Phase<K> {
@@ -167,22 +171,30 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
                 self.phase = Phase::Watching(events.boxed(), Instant::now() + Duration::from_secs(seconds.into()));
             }
             Phase::Watching(events, end) => {
-                let silent = |_| Failure(None, "the connection has gone silent".into());
-                let (object, event): (_, fn(_) -> _) =
-                    match timeout_at(*end + MARGIN, events.next()).await.map_err(silent)?.transpose()? {
-                        Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, Event::Present),
-                        Some(WatchEvent::Deleted(object)) => (object, Event::Deleted),
-                        Some(WatchEvent::Error(status)) => return Err(Failure(Some(status.code), status.message)),
-                        Some(WatchEvent::Bookmark(bookmark)) => {
-                            self.version = bookmark.metadata.resource_version;
-                            return Ok(None);
-                        }
-                        None => {
-                            let due = *end;
-                            self.phase = self.after_end(due, page(Some(1), None)).await?;
-                            return Ok(None);
-                        }
-                    };
+                let (due, overdue) = (*end, *end + MARGIN);
+                let bookmark_due =
+                    Some(Instant::now() + BOOKMARK_PATIENCE).filter(|at| self.expects_bookmarks && *at < overdue);
+                let next = match timeout_at(bookmark_due.unwrap_or(overdue), events.next()).await {
+                    Ok(next) => next.transpose()?,
+                    Err(_) if bookmark_due.is_some() => {
+                        self.expects_bookmarks = false;
+                        None
+                    }
+                    Err(_) => return Err(Failure(None, "the connection has gone silent".into())),
+                };
+                let (object, event): (_, fn(_) -> _) = match next {
+                    Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, Event::Present),
+                    Some(WatchEvent::Deleted(object)) => (object, Event::Deleted),
+                    Some(WatchEvent::Error(status)) => return Err(Failure(Some(status.code), status.message)),
+                    Some(WatchEvent::Bookmark(bookmark)) => {
+                        (self.version, self.expects_bookmarks) = (bookmark.metadata.resource_version, true);
+                        return Ok(None);
+                    }
+                    None => {
+                        self.phase = self.after_end(due, page(Some(1), None)).await?;
+                        return Ok(None);
+                    }
+                };
                 (self.version, self.failures) = (object.meta().resource_version.clone().unwrap_or_default(), 0);
                 return Ok(Some(event(object)));
             }

@@ -51,6 +51,17 @@ fn dead_and_half_closed_connections_are_replaced_within_a_minute() {
     }
 }
 
+/// The watch lasts 290 s, which is more than this test's patience.
+#[test]
+fn one_dead_watch_on_a_member_is_replaced_when_its_bookmark_fails_to_come() {
+    let fleet = Fleet::stopped(1);
+    let links = Links::start(&fleet);
+    let world = populate(&fleet, 3);
+    links.0.iter().for_each(|(_, proxy)| proxy.deaden_only("/api/v1/secrets?"));
+    fleet.member(1).kubectl(&["delete", "secrets", "--all", "--namespace", NAMESPACE]).succeeded();
+    converge(&fleet, &world);
+}
+
 #[test]
 fn a_move_deletes_nothing_when_only_its_giving_side_gets_through() {
     let fleet = Fleet::stopped(1);
