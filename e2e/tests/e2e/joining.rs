@@ -7,6 +7,7 @@ use std::thread;
 
 use fleetpost_e2e::*;
 
+use crate::console::assert_says;
 use crate::replica::{Replica, administer, file, path, read_json, secret_entry};
 use crate::site::{Site, Twin};
 
@@ -25,11 +26,6 @@ fn code(cluster: &Cluster, method: &str, path: &str) -> u16 {
 
 fn deliveries(name: &str) -> String {
     format!("/apis/fleetpost.dev/v1alpha1/namespaces/fleet-member-{name}/deliveries")
-}
-
-#[track_caller]
-fn assert_says(text: String, words: &str) {
-    assert!(text.contains(words), "expected {words:?} in: {text}");
 }
 
 #[test]
@@ -56,8 +52,8 @@ fn members_join_with_credentials_of_their_own_and_leave_with_or_without_their_wo
     assert_eq!(objects(), before);
     let agent = one.get("deployment", "fleet-system/fleetpost-agent");
     assert_eq!(agent["spec"]["template"]["spec"]["containers"][0]["image"], "mine:1");
-    assert_says(administer(&fleet, &["join", "twin=member-1"]).failed(), "already joined as member-1");
-    assert_says(administer(&fleet, &["leave", "eu=member-1"]).failed(), "is another cluster");
+    assert_says(&administer(&fleet, &["join", "twin=member-1"]).failed(), &["already joined as member-1"]);
+    assert_says(&administer(&fleet, &["leave", "eu=member-1"]).failed(), &["is another cluster"]);
     assert!(!hub.exists("membercluster", "twin") && hub.exists("membercluster", "eu"));
 
     let everywhere = Site::new(hub, Twin::Cluster);
@@ -80,15 +76,15 @@ fn members_join_with_credentials_of_their_own_and_leave_with_or_without_their_wo
 
     // Neither being named by a placement nor its being suspended keeps a member from being emptied.
     hub.patch(fixed.kind, &fixed.name, "spec: {suspend: true}");
-    assert_says(administer(&fleet, &["leave", "eu=member-2", "--withdraw"]).succeeded(), "eu left");
+    assert_says(&administer(&fleet, &["leave", "eu=member-2", "--withdraw"]).succeeded(), &["eu left"]);
     assert!(everywhere.settings(two).is_null() && fixed.settings(two).is_null());
     assert!(!two.exists("deployment", "fleet-system/fleetpost-agent") && !two.exists("clusterrole", "fleetpost-agent"));
     assert!(!two.exists("secret", &format!("fleet-system/{FIRST}")) && !hub.exists("membercluster", "eu"));
-    assert_says(administer(&fleet, &["leave", "eu=member-2"]).succeeded(), "eu is not a member");
+    assert_says(&administer(&fleet, &["leave", "eu=member-2"]).succeeded(), &["eu is not a member"]);
 
     // A rebuilt cluster takes over a name only when told to, and its predecessor keeps what it has.
     let (kept, replaced) = (uid(&everywhere.settings(one)), hub_as(&fleet, one));
-    assert_says(administer(&fleet, &["join", "member-1=member-2"]).failed(), "--replace");
+    assert_says(&administer(&fleet, &["join", "member-1=member-2"]).failed(), &["--replace"]);
     administer(&fleet, &["join", "member-1=member-2", "--replace", "--no-wait"]).succeeded();
     eventually("the renamed agent to exit", || agents[1].process.exit_status(), Option::is_some);
     agents[1].process.start().unwrap();
@@ -119,8 +115,8 @@ fn members_join_with_credentials_of_their_own_and_leave_with_or_without_their_wo
     // A dead cluster leaves too.
     agents[0].process.kill();
     let said = administer(&fleet, &["leave", "member-1", "--withdraw", "--hub-only", "--timeout=1s"]).failed();
-    assert_says(said, &format!("the withdrawal of {}", everywhere.name));
-    assert_says(administer(&fleet, &["leave", "member-1", "--hub-only"]).succeeded(), "kept: the objects of");
+    assert_says(&said, &[&format!("the withdrawal of {}", everywhere.name)]);
+    assert_says(&administer(&fleet, &["leave", "member-1", "--hub-only"]).succeeded(), &["kept: the objects of"]);
     hub.wait_gone("rolebinding", "fleet-parts/fleet-rolebinding-member-1");
     assert_eq!(uid(&everywhere.settings(one)), kept);
 }
@@ -174,7 +170,7 @@ fn an_agent_takes_kubefleets_token_file_or_any_kubeconfig() {
     eventually("the hub to refuse the token", || agent.process.log(), |log| log.contains("Unauthorized"));
     std::fs::write(&token_file, format!("{}\n", text(&kubeconfig["users"][0]["user"]["token"]))).unwrap();
     fleet.hub.wait_true("membercluster", "member-1", "Joined");
-    assert_says(administer(&fleet, &["join", "member-1"]).failed(), "names the ServiceAccount member-1");
+    assert_says(&administer(&fleet, &["join", "member-1"]).failed(), &["names the ServiceAccount member-1"]);
 
     assert!(block_on(agent.process.stop()).unwrap().success());
     let (proxy, tunnels) = proxy_to(fleet.sandbox.hub.address());
@@ -200,7 +196,7 @@ fn an_agent_takes_kubefleets_token_file_or_any_kubeconfig() {
     site.place(json!({}));
     site.wait_values(&fleet, "/data/color", &["blue"]);
     assert!(tunnels.try_recv().is_ok(), "the agent went around the proxy");
-    assert_says(administer(&fleet, &["leave", "member-1"]).succeeded(), &site.name);
+    assert_says(&administer(&fleet, &["leave", "member-1"]).succeeded(), &[&site.name]);
     fleet.hub.wait_gone("namespace", "fleet-member-member-1");
     assert_eq!(site.settings(fleet.member(1))["data"]["color"], "blue");
 }

@@ -44,7 +44,8 @@ pub fn namespace() -> Value {
 pub fn agent(image: Option<&str>) -> Result<Vec<Value>> {
     let repository = option_env!("FLEETPOST_IMAGE_REPOSITORY").unwrap_or("fleetpost");
     let image = image.map_or_else(|| format!("{repository}:{}", env!("CARGO_PKG_VERSION")), str::to_owned);
-    let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(include_str!("agent.yaml"))?;
+    let documents = fleetpost_core::yaml::read("agent.yaml", include_bytes!("agent.yaml"))?;
+    let mut objects: Vec<Value> = documents.into_iter().map(|document| document.object).collect();
     objects.sort_by_key(|object| object["kind"] == "Deployment");
     if let Some(deployment) = objects.last_mut() {
         deployment["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
