@@ -77,12 +77,17 @@ fn current_parts(spec: &DeliverySpec) -> impl Iterator<Item = &PartRef> {
     spec.parts.iter().filter(|_| spec.state == DeliveryState::Present)
 }
 
+/// The parts whose objects are only kept from deletion.
+fn upcoming_parts(spec: &DeliverySpec) -> impl Iterator<Item = &PartRef> {
+    spec.parts.iter().filter(|_| spec.state == DeliveryState::Pending).chain(spec.upcoming.as_deref())
+}
+
 impl Known {
     fn order(&mut self, name: &Arc<str>) -> Order {
         let status = if self.unread.is_empty() { self.status.take() } else { self.status.clone() };
         let items = |part: &PartRef| self.parts.get(&part.digest).into_iter().flat_map(|items| items.iter().cloned());
         let (current, upcoming) =
-            (current_parts(&self.spec).flat_map(items), self.spec.upcoming.as_deref().into_iter().flat_map(items));
+            (current_parts(&self.spec).flat_map(items), upcoming_parts(&self.spec).flat_map(items));
         let base = Order { name: name.clone(), spec: self.spec.clone(), status, ..Order::default() };
         match &self.undecodable {
             None => Order {
@@ -210,7 +215,7 @@ impl<'a> Deliveries<'a> {
     fn fetch(&mut self, name: &Arc<str>, delay: Duration, inbox: &mut Inbox<'a>) {
         let Some(known) = self.known.get(name) else { return };
         let (mut held, mut missing) = (Parts::new(), Vec::new());
-        for part in current_parts(&known.spec).chain(known.spec.upcoming.as_deref()) {
+        for part in current_parts(&known.spec).chain(upcoming_parts(&known.spec)) {
             match self.known.values().find_map(|other| other.parts.get(&part.digest)) {
                 Some(items) => drop(held.insert(part.digest.clone(), items.clone())),
                 None => missing.push(part.clone()),
@@ -245,6 +250,9 @@ impl<'a> Deliveries<'a> {
             let (sequence, state) = (order.spec.sequence, format!("{:?}", order.spec.state));
             let (placement, error) = (&order.spec.placement, &order.error);
             tracing::info!(delivery = %name, %placement, sequence, state, error, "taking an order");
+            if order.is_undecodable {
+                tracing::error!(delivery = %name, error, "its objects are neither updated nor mended");
+            }
             planner.set_order(order);
         }
         if !known.unread.is_empty() {

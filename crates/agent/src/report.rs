@@ -8,6 +8,7 @@ use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::member::{MemberReport, MemberReportStatus, Property};
 use fleetpost_api::names::{AGENT_OBJECT, property};
 use fleetpost_core::member::usage;
+use fleetpost_core::membership::NAMESPACE_REPORT_DELAY;
 use fleetpost_runtime::cache::Cache;
 use fleetpost_runtime::client::describe;
 use fleetpost_runtime::watch::{Config, named};
@@ -26,9 +27,6 @@ const COALESCE: Duration = Duration::from_secs(2);
 const BREATHER: Duration = Duration::from_millis(50);
 /// How long the first report waits for all the facts, so that the cluster is not scheduled without them.
 const FIRST_LISTINGS: Duration = Duration::from_secs(10);
-
-/// How long a namespace that we have just placed is left to its Delivery's status, which saves a write for each.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 pub async fn follow(agent: &Agent) {
     let api = Api::namespaced_with(agent.hub.clone(), &agent.namespace, &MemberReport::kind_in(Some(&agent.namespace)));
@@ -96,7 +94,7 @@ fn patience(facts: &Facts, reported: Option<MemberReportStatus>, status: &Member
     };
     let told: HashSet<_> = old.iter().chain(facts.answered_namespaces.values().flatten()).map(String::as_str).collect();
     let untold = placed.iter().filter(|(name, _)| !told.contains(&***name));
-    untold.map(|(_, is_placed)| if *is_placed { ANSWER_TIME } else { Duration::ZERO }).min()
+    untold.map(|(_, is_placed)| if *is_placed { NAMESPACE_REPORT_DELAY } else { Duration::ZERO }).min()
 }
 
 /// What is not known yet, or has not changed materially, stays as it was reported.
@@ -136,7 +134,7 @@ mod tests {
 
     #[test]
     fn only_a_namespace_that_no_delivery_tells_of_is_worth_a_write() {
-        let (now, later) = (Some(Duration::ZERO), Some(ANSWER_TIME));
+        let (now, later) = (Some(Duration::ZERO), Some(NAMESPACE_REPORT_DELAY));
         // Namespaces on the member, where capitals are placed; in the report; and in a Delivery's status.
         let cases = [
             ("a B", "a B", "", None),

@@ -40,7 +40,7 @@ structs! {
         pub state: DeliveryState,
         /// The index of the revision that parts come from. While Pending, that which a damaged Delivery left on the cluster.
         pub revision: Option<i64>,
-        /// The objects that are wanted, complete and with overrides applied.
+        /// The objects that are wanted, complete and with overrides applied. While Pending, they are only kept from deletion.
         #[schemars(transform = opaque)]
         pub parts: Vec<PartRef>,
         /// Names the objects of a revision that is yet to be shipped here. The agent must not delete any of them.
@@ -215,9 +215,19 @@ enums! {
     pub enum Departure { #[default] Deselected, Evicted, FailedOver }
 }
 
-/// A status that cannot be decoded counts as none: the order still holds, and the agent answers it again.
+/// A status that cannot be decoded says only that: the order still holds, and the agent answers it again.
 pub fn decodable_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DeliveryStatus>, D::Error> {
-    Ok(serde_json::from_str(Box::<RawValue>::deserialize(deserializer)?.get()).ok())
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Head {
+        observed_sequence: i64,
+    }
+    let json = Box::<RawValue>::deserialize(deserializer)?;
+    Ok(serde_json::from_str(json.get()).unwrap_or_else(|error| {
+        let Head { observed_sequence } = serde_json::from_str(json.get()).ok()?;
+        let error = Some(format!("the agent's status cannot be decoded: {error}"));
+        Some(DeliveryStatus { observed_sequence, error, ..DeliveryStatus::default() })
+    }))
 }
 
 impl Counts {
@@ -263,6 +273,11 @@ impl Delivery {
     /// The agent's status, unless it answers an earlier order.
     pub fn answer(&self) -> Option<&DeliveryStatus> {
         self.status.as_ref().filter(|status| status.observed_sequence == self.spec.sequence)
+    }
+
+    /// Whether it was written anew after damage, and the cluster still runs what it had ordered before.
+    pub fn is_interrupted(&self) -> bool {
+        self.spec.state == DeliveryState::Pending && self.spec.revision.is_some()
     }
 
     pub fn cluster(&self) -> &str {

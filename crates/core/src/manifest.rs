@@ -31,6 +31,7 @@ pub struct Identity {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     pub name: String,
+    /// Last, since equality goes field by field, and this one seldom differs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub group: String,
 }

@@ -1,6 +1,7 @@
 //! Whether a member cluster has joined and can be heard, and what the hub says of it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fleetpost_api::condition::{self, Conditions, Truth, whole_seconds};
 use fleetpost_api::member::{
@@ -13,6 +14,9 @@ use fleetpost_api::{Condition, Time};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::schedule::Cluster;
+
+/// How long an agent leaves a namespace that it has placed to its Delivery's status, which saves a report for each.
+pub const NAMESPACE_REPORT_DELAY: Duration = Duration::from_secs(10);
 
 /// How long a member may go unheard before it is silent: three heartbeats, and never so short that one slow request
 /// is enough.

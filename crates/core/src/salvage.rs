@@ -42,9 +42,12 @@ pub fn stand_in(metadata: ObjectMeta, json: &str, placement: Name, placement_uid
     }
 
     // Each order raised the generation, so no earlier answer can pass for the answer to a later order.
-    let sequence = metadata.generation.unwrap_or_default();
+    let sequence = metadata.generation.unwrap_or_default() + 1;
     let mut spec = DeliverySpec { placement, placement_uid, sequence, ..DeliverySpec::default() };
     spec.revision = field(json, &["spec", "revision"]);
+    spec.parts = field(json, &["spec", "parts"]).unwrap_or_default();
+    spec.upcoming = field(json, &["spec", "upcoming"]);
+    spec.record.depends_on = field(json, &["spec", "record", "dependsOn"]).unwrap_or_default();
     // One that cannot be read counts as made by an earlier policy.
     spec.record.pick = Some(field(json, &["spec", "record", "pick"]).unwrap_or_default());
     spec.record.is_stand_in = true;
@@ -53,10 +56,12 @@ pub fn stand_in(metadata: ObjectMeta, json: &str, placement: Name, placement_uid
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
     use serde_json::json;
 
     use super::*;
     use crate::rollout::limits::Limits;
+    use crate::rollout::order::{self, Cargo, Terms};
     use crate::rollout::rolling::{self, tests::seat};
     use crate::rollout::{Seat, Step};
 
@@ -72,21 +77,50 @@ mod tests {
         }
     }
 
+    fn damaged() -> Seat {
+        let part = PartRef::default();
+        let spec = json!({"state": "Later", "revision": 3, "parts": [part], "upcoming": part});
+        let stand_in =
+            stand_in(ObjectMeta::default(), &json!({"spec": spec}).to_string(), Name::default(), String::new());
+        Seat { delivery: Some(stand_in.into()), ..seat("empty") }
+    }
+
+    #[test]
+    fn a_stand_in_goes_on_naming_its_objects_and_leaves_no_false_trail() {
+        let (placement, uid, policy, depends_on) = Default::default();
+        let terms = Terms { placement, uid, policy, depends_on, removal: DeliveryState::Withdraw };
+        for (step, state, parts) in
+            [(Step::Stay, DeliveryState::Pending, 1), (Step::Withdraw, DeliveryState::Withdraw, 0)]
+        {
+            let seat = Seat { step, ..damaged() };
+            assert!(seat.delivery.as_ref().unwrap().spec.upcoming.is_some());
+            let spec = order::next(&seat, &terms, Cargo::default(), Timestamp::UNIX_EPOCH).unwrap();
+            assert_eq!((spec.state, spec.parts.len(), spec.trail.len()), (state, parts, 0));
+        }
+    }
+
+    #[test]
+    fn a_cluster_that_is_no_longer_picked_is_withdrawn_from_although_its_delivery_was_damaged() {
+        let mut seats = [seat("new"), Seat { pick: None, ..damaged() }];
+        rolling::plan(&mut seats, &Limits::default());
+        assert_eq!(seats[1].step, Step::Withdraw);
+    }
+
     #[test]
     fn a_fault_costs_only_what_depends_on_it() {
         let mut sound = Delivery { status: Some(DeliveryStatus::default()), ..Delivery::default() };
         sound.spec.parts = vec![PartRef { digest: "a".into(), ..PartRef::default() }];
         let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
-        // A fault; then whether the Delivery is decoded, its parts are known, and its status is.
+        // A fault; then whether the Delivery is decoded, its parts are known, and its status is there and is sound.
         let cases = [
-            (json!({}), (true, true, true)),
-            (json!({"status": null}), (true, true, false)),
-            (json!({"status": {"counts": {"failed": -1}}}), (true, true, false)),
-            (json!({"status": {"objects": [{"mirroredStatus": deep}]}}), (true, true, false)),
-            (json!({"spec": {"state": "OfALaterRelease"}}), (false, true, true)),
-            (json!({"spec": {"policy": {"graceSeconds": -1}}, "status": 7}), (false, true, false)),
-            (json!({"spec": {"parts": [{"digest": 1}]}}), (false, false, false)),
-            (json!({"spec": {"upcoming": "a"}}), (false, false, false)),
+            (json!({}), (true, true, Some(true))),
+            (json!({"status": null}), (true, true, None)),
+            (json!({"status": {"counts": {"failed": -1}}}), (true, true, Some(false))),
+            (json!({"status": {"objects": [{"mirroredStatus": deep}]}}), (true, true, Some(false))),
+            (json!({"spec": {"state": "OfALaterRelease"}}), (false, true, Some(true))),
+            (json!({"spec": {"policy": {"graceSeconds": -1}}, "status": 7}), (false, true, None)),
+            (json!({"spec": {"parts": [{"digest": 1}]}}), (false, false, None)),
+            (json!({"spec": {"upcoming": "a"}}), (false, false, None)),
         ];
         for (number, (fault, expected)) in cases.into_iter().enumerate() {
             let mut damaged = json!(sound);
@@ -95,7 +129,8 @@ mod tests {
             let decoded = serde_json::from_str::<Delivery>(&json).ok().map(|whole| (whole.spec, whole.status));
             let is_decoded = decoded.is_some();
             let (spec, status) = decoded.or_else(|| remains(&json)).unwrap_or_default();
-            assert_eq!((is_decoded, spec.parts == sound.spec.parts, status.is_some()), expected, "case {number}");
+            let is_sound = status.map(|status| status.error.is_none());
+            assert_eq!((is_decoded, spec.parts == sound.spec.parts, is_sound), expected, "case {number}");
         }
     }
 }

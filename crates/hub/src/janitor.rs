@@ -19,7 +19,7 @@ const UNDECODABLE_CHECKS: Duration = Duration::from_secs(30);
 pub fn is_spent(delivery: &Delivery) -> bool {
     delivery.spec.record.pick.is_none()
         && match delivery.spec.state {
-            DeliveryState::Pending => true,
+            DeliveryState::Pending => !delivery.is_interrupted(),
             DeliveryState::Present => false,
             DeliveryState::Withdraw | DeliveryState::Abandon => delivery.answer().is_some_and(|status| status.finished),
         }

@@ -50,6 +50,10 @@ impl Secrets {
                     return self.forget();
                 }
                 Some(Event::Listed) => return self.forget(),
+                Some(Event::Failed { cause, .. }) => {
+                    tracing::warn!(cause, "cannot watch the credential Secrets; reading them again");
+                    return self.forget();
+                }
                 _ => {}
             }
         }

@@ -11,6 +11,8 @@ use fleetpost_api::{Condition, Time};
 
 use crate::rollout::{Holding, Seat, Wait, progress};
 
+pub const SYNC_FAILED: &str = "SyncWorkFailed";
+
 const MOST_OBJECTS_LISTED: usize = 100;
 
 /// The steps from a pick to availability, in order. ReportDiff has `DiffReported` in place of the last two.
@@ -45,10 +47,10 @@ impl Link {
             (Self::Overridden, Truth::True) => both("NoOverrideSpecified"),
             (Self::Overridden, _) => both("OverriddenFailed"),
             (Self::WorkSynchronized, Truth::True) => ("AllWorkSynced", "WorkSynchronized"),
-            (Self::WorkSynchronized, _) => ("SyncWorkFailed", "WorkNotSynchronizedYet"),
+            (Self::WorkSynchronized, _) => (SYNC_FAILED, "WorkNotSynchronizedYet"),
             (Self::Applied, Truth::True) => ("AllWorkHaveBeenApplied", "ApplySucceeded"),
             (Self::Applied, Truth::False) => ("NotAllWorkHaveBeenApplied", "ApplyFailed"),
-            (Self::Applied, Truth::Unknown) => both("ApplyPending"),
+            (Self::Applied, Truth::Unknown) => both(progress::APPLY_PENDING),
             (Self::Available, Truth::True) if nuance.untracked => both("NotAllWorkAreAvailabilityTrackable"),
             (Self::Available, Truth::True) => ("AllWorkAreAvailable", "ResourceAvailable"),
             (Self::Available, _) => ("NotAllWorkAreAvailable", "ResourceNotAvailableYet"),

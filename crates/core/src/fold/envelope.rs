@@ -12,6 +12,7 @@ use super::outcome::{self, Fate, Outcome, Outcomes};
 use super::{Phase, Verdict};
 use crate::rollout::Seat;
 use crate::rollout::limits::Limits;
+use crate::rollout::progress::APPLY_PENDING;
 use crate::{digest, text};
 
 const MOST_BYTES: usize = 32 << 10;
@@ -91,7 +92,7 @@ pub fn status(envelope: &Envelope, content: Option<&str>, carriers: &[&Carrier],
             key.failed += u32::from(outcome.fate <= Fate::Unhealthy);
             // A cluster that is merely next in line, or mid-apply, is no problem.
             if !matches!(outcome.fate, Fate::Available | Fate::Unshipped)
-                && !matches!(outcome.reason, "" | "ApplyPending")
+                && !matches!(outcome.reason, "" | APPLY_PENDING)
             {
                 problems.push((outcome, cluster));
             }

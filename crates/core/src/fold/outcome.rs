@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use fleetpost_api::delivery::{Counts, ObjectState, ObjectStatus};
 use fleetpost_api::part::PartRef;
 
-use super::cluster;
+use super::cluster::{self, SYNC_FAILED};
 use crate::rollout::progress::{self, Progress};
 use crate::rollout::{Holding, Seat, Wait};
 
 pub const CLUSTER_SILENT: &str = "ClusterSilent";
-const SYNC_FAILED: &str = "SyncWorkFailed";
 
 /// From worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +80,7 @@ pub fn of<'a, K: Ord>(
         return all(Fate::Unshipped, "RolloutNotStartedYet", wait);
     }
     let Some(status) = cluster::answer(seat) else {
-        return all(Fate::Applying, "ApplyPending", cluster::explain(seat));
+        return all(Fate::Applying, progress::APPLY_PENDING, cluster::explain(seat));
     };
     if let Some(error) = status.error.as_ref().filter(|_| status.unread_parts.is_empty()) {
         return all(Fate::Refused, SYNC_FAILED, error.clone());

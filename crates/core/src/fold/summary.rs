@@ -98,10 +98,10 @@ impl<'a> Situation<'a> {
 
     /// Why waiting will not bring the present content to the clusters that lack it. If `is_cut_due`, a new revision is
     /// about to end any pin.
-    pub fn stall(&self, is_cut_due: impl FnOnce() -> bool) -> Option<Verdict> {
+    pub fn stall(&self, is_cut_due: bool) -> Option<Verdict> {
         match self.is_current {
             true => Some(self.verdict()).filter(|verdict| verdict.phase == Phase::Stalled),
-            false => (self.course.driver == Driver::Pin && !is_cut_due()).then(pinned),
+            false => (self.course.driver == Driver::Pin && !is_cut_due).then(pinned),
         }
     }
 
@@ -297,7 +297,7 @@ pub(super) mod tests {
             let seats: Vec<_> = words.split(", ").map(answered).collect();
             let course = Course { driver, revision: Some(1) };
             let stall = with_situation(&seats, &Limits::default(), |situation| {
-                Situation { course, failure, is_current, ..situation }.stall(|| is_cut_due)
+                Situation { course, failure, is_current, ..situation }.stall(is_cut_due)
             });
             assert_eq!(stall.as_ref().map(|stall| stall.reason.as_str()), reason, "{driver:?}, {words}");
         }

@@ -9,7 +9,7 @@ use fleetpost_api::policy::PlacementType;
 
 use super::limits::{Round, scaled};
 use super::progress::Progress;
-use super::{Holding, Seat};
+use super::Seat;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -31,7 +31,7 @@ pub fn judge(placement: Option<&PlacementSpec>, seats: &[Seat], cluster: &str, b
     let Some(seat) = seats.iter().find(|seat| seat.name() == cluster) else {
         return Verdict::Invalid(format!("The placement has not picked {cluster}"));
     };
-    if seat.departure == Some(Departure::Evicted) || seat.pick.is_none() && seat.holding == Holding::Nothing {
+    if seat.departure == Some(Departure::Evicted) || seat.pick.is_none() && !seat.holds_placement() {
         return Verdict::Underway;
     }
     let Some(progress) = seat.holding.progress() else {

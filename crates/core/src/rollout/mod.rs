@@ -72,6 +72,7 @@ pub enum Step {
 pub enum Wait {
     /// There is no revision to ship, or the placement is on hold.
     Held,
+    Revision,
     Suspended,
     Silent,
     Override(Arc<OverrideError>),
@@ -103,9 +104,18 @@ impl Seat {
         self.silent_since.is_some()
     }
 
+    /// Whether the cluster has been sent the placement, and no order to give it up.
+    pub fn holds_placement(&self) -> bool {
+        self.holding != Holding::Nothing || self.step != Step::Withdraw && self.is_interrupted()
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.delivery.as_deref().is_some_and(Delivery::is_interrupted)
+    }
+
     /// Whether the cluster is no longer picked, and still holds the placement.
     pub fn is_leaving(&self) -> bool {
-        self.pick.is_none() && self.holding != Holding::Nothing
+        self.pick.is_none() && self.holds_placement()
     }
 
     /// Whether the cluster is known to be available, with whatever it holds.
@@ -155,6 +165,7 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Held => write!(f, "the placement is on hold"),
+            Self::Revision => write!(f, "a new revision is about to be cut"),
             Self::Suspended => write!(f, "the placement is suspended"),
             Self::Silent => write!(f, "the cluster is silent, and is caught up when it returns"),
             Self::Override(error) => write!(f, "the override {} fails: {}", error.name, error.message),

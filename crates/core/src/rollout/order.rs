@@ -104,7 +104,9 @@ pub fn next(seat: &Seat, terms: &Terms, cargo: Cargo, now: Timestamp) -> Option<
         spec.record.overrides = target.rendered.overrides.clone();
     }
     number(old, &mut spec, now);
-    if let Some(delivery) = seat.delivery.as_ref().filter(|delivery| delivery.spec.sequence != spec.sequence) {
+    // The agent never saw a stand-in, and would take a trail of nothing else for a restored hub's.
+    let seen = seat.delivery.as_ref().filter(|delivery| !delivery.spec.record.is_stand_in);
+    if let Some(delivery) = seen.filter(|delivery| delivery.spec.sequence != spec.sequence) {
         spec.trail = trail_after(delivery);
     }
     (old != Some(&spec)).then_some(spec)

@@ -47,17 +47,14 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
 
     let picked = count(seats, true, &|_| true);
     // A silent cluster that is being replaced serves nobody, and must not keep its replacement out.
-    let holds = |seat: &&Seat| seat.holding != Holding::Nothing && seat.step != Step::Withdraw;
+    let holds = |seat: &&Seat| seat.holds_placement() && seat.step != Step::Withdraw;
     let holders = seats.iter().filter(holds).filter(|seat| seat.departure != Some(Departure::FailedOver)).count();
     let mut room = (picked + limits.max_surge).saturating_sub(holders);
     let mut updates = Vec::new();
     for seat in seats.iter_mut().filter(|seat| seat.pick.is_some() && seat.wait.is_none() && !seat.is_up_to_date()) {
         match seat.holding {
             _ if seat.is_silent() => seat.wait = Some(Wait::Silent),
-            // Its Delivery was damaged, and it still runs what that had ordered.
-            Holding::Nothing if seat.delivery.as_ref().is_some_and(|held| held.spec.revision.is_some()) => {
-                updates.push(seat);
-            }
+            Holding::Nothing if seat.is_interrupted() => updates.push(seat),
             Holding::Nothing if room == 0 => seat.wait = Some(Wait::Surge),
             Holding::Nothing => {
                 seat.step = Step::Ship;

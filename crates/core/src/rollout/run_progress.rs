@@ -342,7 +342,7 @@ impl Stepper<'_> {
             let seat = self.index.get(&cluster.cluster_name).map(|index| &mut self.seats[*index]);
             let mut done = true;
             if let Some(seat) = seat.filter(|seat| seat.pick.is_none()) {
-                if seat.holding != Holding::Nothing && seat.wait.is_none() {
+                if seat.holds_placement() && seat.wait.is_none() {
                     seat.step = Step::Withdraw;
                 }
                 // The order waits in a silent cluster's Delivery, without holding up the run.

@@ -57,11 +57,9 @@ impl<'a> Standing<'a> {
     ) -> Self {
         let named = |seat: &Seat| seat.name().to_owned();
         let held = (seats.iter())
-            .filter_map(|seat| {
-                Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.present().is_some() }))
-            })
+            .filter_map(|seat| Some((named(seat), Held { pick: seat.pick.clone()?, shipped: seat.holds_placement() })))
             .collect();
-        let holding = seats.iter().filter(|seat| seat.pick.is_none() && seat.present().is_some()).map(named).collect();
+        let holding = seats.iter().filter(|seat| seat.is_leaving()).map(named).collect();
         Self { placement, limit, clusters, held, holding }
     }
 
@@ -134,6 +132,6 @@ pub fn assign(
 /// The hold on a schedule that would take the placement from every cluster without having been asked to.
 pub fn slip(placement: &Placement, schedule: &Schedule, seats: &[Seat]) -> Option<Hold> {
     let wants_none = schedule.target == 0 && placement.spec.policy.placement_type != PlacementType::PickAll;
-    let is_placed = seats.iter().any(|seat| seat.pick.is_some() && seat.present().is_some());
+    let is_placed = seats.iter().any(|seat| seat.pick.is_some() && seat.holds_placement());
     (schedule.picks.is_empty() && !wants_none && is_placed).then(|| Hold::no_cluster(placement))
 }

@@ -68,9 +68,7 @@ impl<'a> Filter<'a> {
         };
         let namespace = || {
             let (namespace, present) = self.request.namespace.zip(cluster.namespaces.as_ref())?;
-            // A late report must not cost a cluster its pick.
-            let is_picked = self.request.held.contains_key(&cluster.name);
-            (!is_picked && !present.contains(namespace)).then_some(Obstacle::Namespace(namespace))
+            (!present.contains(namespace)).then_some(Obstacle::Namespace(namespace))
         };
         self.ban(cluster)
             .or_else(ineligible)

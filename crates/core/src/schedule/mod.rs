@@ -185,7 +185,11 @@ impl<'a> Scheduler<'a> {
 
     fn candidates(&self, kept: &Picks) -> Vec<usize> {
         let mut kept = kept.iter().map(|(position, _)| *position).peekable();
-        let passes = |cluster: &Cluster| self.filter.obstacle(cluster, self.is_excused(cluster)).is_none();
+        let passes = |cluster: &Cluster| match self.filter.obstacle(cluster, self.is_excused(cluster)) {
+            // A late report must not cost a cluster its pick.
+            Some(Obstacle::Namespace(_)) => self.request.held.contains_key(&cluster.name),
+            obstacle => obstacle.is_none(),
+        };
         (0..self.request.clusters.len())
             .filter(|position| kept.next_if_eq(position).is_none() && passes(&self.request.clusters[*position]))
             .collect()

@@ -60,6 +60,7 @@ pub fn note_dependencies(hub: &Hub, old: Option<&Delivery>, new: Option<&Deliver
 /// What the writes of one pass share.
 struct Batch<'a> {
     hub: &'a Hub,
+    era: u64,
     name: String,
     terms: Terms,
     history: &'a History,
@@ -69,6 +70,7 @@ impl Batch<'_> {
     async fn write(&self, seat: &Seat, upcoming: Option<PartRef>) -> anyhow::Result<Option<Arc<Delivery>>> {
         let Lanes { creations, updates } = &self.hub.lanes;
         let _turn = if seat.delivery.is_some() { updates } else { creations }.acquire().await?;
+        ensure!(self.hub.era.current() == Some(self.era), "the hub's storage has been restored meanwhile");
         // Held until the Delivery refers to them.
         let mut stored = Vec::new();
         let mut cargo = Cargo { shipment: None, upcoming };
@@ -120,15 +122,19 @@ impl Pass<'_> {
 
     /// The seats need not be all of the placement's. Returns whether each now names all that is on its way to it.
     pub(super) async fn write_seats(&mut self, removal: DeliveryState) -> anyhow::Result<bool> {
-        ensure!(self.hub.era.current() == Some(self.memo.era), "the hub's storage has been restored meanwhile");
         self.mend_lost_parts();
         let awaiting: Vec<_> = self.seats.iter().map(|seat| self.awaits_content(seat)).collect();
         let upcoming = match self.memo.selection.content.outline.as_mut().filter(|_| awaiting.contains(&Some(true))) {
             Some(outline) => Some(outline.store(&self.hub.parts).await?),
             None => None,
         };
-        let batch =
-            Batch { hub: self.hub, name: self.delivery_name(), terms: self.terms(removal), history: &self.history };
+        let batch = Batch {
+            hub: self.hub,
+            era: self.memo.era,
+            name: self.delivery_name(),
+            terms: self.terms(removal),
+            history: &self.history,
+        };
         let is_decided = !awaiting.contains(&None);
         let mut writes = Vec::new();
         for (index, (seat, awaits)) in self.seats.iter().zip(awaiting).enumerate() {
@@ -236,10 +242,15 @@ impl Pass<'_> {
 
     /// Reads back the parts of the Deliveries that agents complain of. That discards any that are damaged.
     pub(super) async fn check_parts(&mut self) {
-        let deliveries = self.seats.iter().filter_map(Seat::present);
-        let suspect = deliveries.filter(|delivery| delivery.answer().is_some_and(|status| status.error.is_some()));
-        let parts = suspect.flat_map(|delivery| delivery.spec.parts.iter().chain(delivery.spec.upcoming.as_deref()));
-        let parts: HashSet<_> = parts.cloned().collect();
+        let mut parts = HashSet::new();
+        for delivery in self.seats.iter().filter_map(Seat::present) {
+            let Some(status) = delivery.answer().filter(|status| status.error.is_some()) else { continue };
+            let unread = &status.unread_parts;
+            let is_suspect = |part: &&PartRef| unread.is_empty() || unread.iter().any(|it| it.digest == part.digest);
+            parts.extend(
+                delivery.spec.parts.iter().chain(delivery.spec.upcoming.as_deref()).filter(is_suspect).cloned(),
+            );
+        }
         if parts.is_empty() {
             return;
         }

@@ -27,7 +27,7 @@ impl Pass<'_> {
             let seat = &mut self.seats[index];
             seat.pick = None;
             (seat.step, seat.wait) =
-                if seat.present().is_some() && wait.is_none() { (Step::Withdraw, None) } else { (Step::Stay, wait) };
+                if seat.holds_placement() && wait.is_none() { (Step::Withdraw, None) } else { (Step::Stay, wait) };
         }
     }
 }

@@ -52,7 +52,7 @@ impl Pass<'_> {
     pub(super) async fn judge_evictions(&mut self) -> kube::Result<Vec<(Arc<Eviction>, Verdict)>> {
         // An eviction whose withdrawal was put off is carried out all the same.
         for seat in
-            self.seats.iter_mut().filter(|seat| seat.departure == Some(Departure::Evicted) && seat.present().is_some())
+            self.seats.iter_mut().filter(|seat| seat.departure == Some(Departure::Evicted) && seat.holds_placement())
         {
             (seat.step, seat.holding, seat.wait) = (Step::Withdraw, Holding::Nothing, None);
         }

@@ -13,7 +13,7 @@ impl Pass<'_> {
     /// `returning` is whether the seat is being taken back from a failed revision.
     pub(super) fn gate(&mut self, seat: &Seat, course: Course, returning: bool) -> Option<Wait> {
         let leaving = seat.pick.is_none();
-        if if leaving { seat.holding == Holding::Nothing } else { seat.is_up_to_date() } {
+        if if leaving { !seat.holds_placement() } else { seat.is_up_to_date() } {
             return None;
         }
         match () {
@@ -23,7 +23,7 @@ impl Pass<'_> {
             () if course.driver == Driver::Idle => Some(Wait::Run),
             () if !leaving && seat.target.is_none() => Some(Wait::Held),
             // A newcomer would otherwise be sent objects that are about to be dropped.
-            () if seat.holding == Holding::Nothing && self.is_about_to_cut(course) => Some(Wait::Held),
+            () if seat.holding == Holding::Nothing && self.is_about_to_cut(course) => Some(Wait::Revision),
             // Only the revision's number changes.
             () if matches!(seat.holding, Holding::Target(_)) => None,
             () if leaving && seat.departure == Some(Departure::FailedOver) && !self.schedule.fulfilled => {
@@ -71,15 +71,16 @@ impl Pass<'_> {
             let is_cycle = || self.placement.dependencies().any(|dependency| dependency == *dependent);
             delivery.spec.record.depends_on.contains(&self.name)
                 && match delivery.spec.state {
+                    DeliveryState::Pending if !delivery.is_interrupted() => false,
                     // A tenant cannot keep an administrator's placement on a cluster by depending on it.
-                    DeliveryState::Present => {
+                    DeliveryState::Present | DeliveryState::Pending => {
                         (dependent.namespace == self.name.namespace || is_deleted()) && !is_cycle()
                     }
                     DeliveryState::Withdraw => {
                         let finished = delivery.answer().is_some_and(|status| status.finished);
                         !finished && !seat.is_silent()
                     }
-                    DeliveryState::Pending | DeliveryState::Abandon => false,
+                    DeliveryState::Abandon => false,
                 }
         };
         let namespace = member_namespace(seat.name());

@@ -33,7 +33,7 @@ use fleetpost_core::rollout::course::{Course, Driver, History};
 use fleetpost_core::rollout::eviction;
 use fleetpost_core::rollout::limits::Limits;
 use fleetpost_core::rollout::run_progress::Advance;
-use fleetpost_core::rollout::{Holding, Seat, rolling, seating};
+use fleetpost_core::rollout::{Seat, rolling, seating};
 use fleetpost_core::schedule::Schedule;
 use fleetpost_core::select::Hold;
 use fleetpost_runtime::client::lost_a_race;
@@ -166,6 +166,11 @@ impl Pass<'_> {
         self.placement.spec.strategy.type_ == StrategyType::External
     }
 
+    /// Without a staged strategy, an External placement leaves its revisions to runs.
+    fn cuts_by_itself(&self) -> bool {
+        !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some()
+    }
+
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.placement.metadata.deletion_timestamp.is_some() {
             return match self.withdraw().await {
@@ -251,7 +256,7 @@ impl Pass<'_> {
         self.select().await?;
         self.recheck().await?;
         self.declare_objects();
-        if !self.is_external() || self.placement.spec.strategy.staged_strategy_name.is_some() {
+        if self.cuts_by_itself() {
             self.cut_when_due().await?;
         }
         Ok(())
@@ -291,13 +296,13 @@ impl Pass<'_> {
             if let Some((seat, wait)) = self
                 .seats
                 .iter()
-                .filter(|seat| seat.present().is_some())
+                .filter(|seat| seat.holds_placement())
                 .find_map(|seat| Some((seat, seat.wait.as_ref()?)))
             {
                 let message = format!("Not yet withdrawn from {}: {wait}", seat.name());
                 return self.report_only(&Phase::Reconciling.because("AwaitingDependency", message)).await;
             }
-            debug_assert!(self.seats.iter().all(|seat| seat.holding == Holding::Nothing));
+            debug_assert!(self.seats.iter().all(|seat| !seat.holds_placement()));
         }
         set_finalizer(self.hub, &self.placement, false).await.map(drop)
     }

@@ -19,6 +19,9 @@ use crate::coalesce::{self, Due};
 /// One `kubectl apply` may bring a placement just before what it names. Tools give up at the first Stalled they see.
 const HOLD_DELAY: Duration = Duration::from_millis(750);
 
+/// A status that waits for a backlog is looked at again this often, since the backlog may have cleared.
+const BACKLOG_CHECKS: Duration = Duration::from_secs(10);
+
 /// What still fails after so many tries is no race and no hiccup.
 const ROUTINE_RETRIES: u32 = 5;
 
@@ -58,7 +61,8 @@ impl Pass<'_> {
             run: run.as_deref(),
             error,
         };
-        view::publish(self.hub, &self.name, Some(View::new(self.hub, content, situation)));
+        let is_cut_due = self.cuts_by_itself() && !self.is_current(self.history.keys().next_back().copied());
+        view::publish(self.hub, &self.name, Some(View::new(self.hub, content, situation, is_cut_due)));
 
         let verdict = situation.verdict();
         if self.memo.selection.held_since == Some(self.now) {
@@ -67,7 +71,7 @@ impl Pass<'_> {
         }
         let delay = self.patience(&verdict, course);
         if let Some(due) = self.memo.status_due.hold_back(delay, self.now) {
-            self.wake(due);
+            self.wake(due.min(self.now + BACKLOG_CHECKS));
             return Ok(());
         }
         let mirrored_into = self.mirror_namespaces();
@@ -99,7 +103,7 @@ impl Pass<'_> {
         Ok(self.mirror_status(mirrored_into, &status, &digest).await?)
     }
 
-    /// How long the status may wait. It never waits while the old one could be taken for a green that no longer holds.
+    /// How long the status may wait. It never waits over a green of this generation that no longer holds.
     fn patience(&self, verdict: &Verdict, course: Course) -> Duration {
         let old = self
             .placement
@@ -120,7 +124,8 @@ impl Pass<'_> {
             (None | Some(Phase::Reconciling), _) if verdict.reason == fold::ROLLING_OUT && !shows_ready => {
                 coalesce::underway_interval(self.seats.len()) + self.hub.backlog()
             }
-            (Some(old), new) if old == new => coalesce::interval(self.seats.len()) + self.hub.backlog(),
+            (Some(Phase::Reconciling), Phase::Reconciling) => coalesce::interval(self.seats.len()) + self.hub.backlog(),
+            (Some(old), new) if old == new => coalesce::interval(self.seats.len()),
             (None, Phase::Stalled) if just_held => HOLD_DELAY,
             (None, Phase::Reconciling) => coalesce::START_DELAY,
             _ => Duration::ZERO,

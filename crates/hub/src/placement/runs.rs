@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Duration;
 
 use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::names::label;
 use fleetpost_api::placement::Placement;
 use fleetpost_api::reference::{Name, is_owned_by};
 use fleetpost_api::staged::{Approval, ApprovalSpec, ApprovalStatus, Run, RunSpec, RunState, RunStatus};
+use fleetpost_core::membership::NAMESPACE_REPORT_DELAY;
 use fleetpost_core::rollout::course::{self, Course, Driver};
 use fleetpost_core::rollout::run_plan::{self, is_finished, is_planned};
 use fleetpost_core::rollout::run_progress::{self, Advance, ApprovalNeed};
 use fleetpost_core::schedule::Cluster;
 use fleetpost_core::{digest, text};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
 use super::Pass;
@@ -21,7 +23,7 @@ use super::revisions::owned;
 use crate::coalesce;
 use crate::state::Hub;
 
-const NAMESPACE_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+const NAMESPACE_PATIENCE: Duration = NAMESPACE_REPORT_DELAY.saturating_add(Duration::from_secs(5));
 const APPROVED: &str = "Approved";
 const ACCEPTED: &str = "ApprovalAccepted";
 

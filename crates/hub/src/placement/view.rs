@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::overrides::OverrideMatch;
-use fleetpost_api::placement::{Placement, StrategyType};
-use fleetpost_api::reference::{Name, is_owned_by};
+use fleetpost_api::reference::Name;
 use fleetpost_core::fold::envelope::Carrier;
 use fleetpost_core::fold::summary::Situation;
 use fleetpost_core::overrides::has_rule_for;
@@ -35,7 +34,7 @@ pub struct View {
 }
 
 impl View {
-    pub(super) fn new(hub: &Hub, content: &Content, situation: Situation<'_>) -> Self {
+    pub(super) fn new(hub: &Hub, content: &Content, situation: Situation<'_>, is_cut_due: bool) -> Self {
         let placement = Name::of(&situation.placement.metadata);
         let selected = content.selected.iter().filter(|id| is_envelope(&id.group, &id.kind));
         let mut envelopes: HashMap<_, _> =
@@ -74,9 +73,7 @@ impl View {
                 limits: *situation.limits,
                 report_diff: situation.style().report_diff,
                 hold: situation.held(),
-                stall: (!envelopes.is_empty())
-                    .then(|| situation.stall(|| is_cut_due(hub, situation.placement, content)))
-                    .flatten(),
+                stall: (!envelopes.is_empty()).then(|| situation.stall(is_cut_due)).flatten(),
             },
             envelopes,
         }
@@ -87,15 +84,6 @@ impl View {
         let (version, digest) = self.envelopes.get(&Name::of(&envelope.metadata))?.as_ref()?;
         ((&version.uid, version.generation) == (&envelope.metadata.uid, envelope.metadata.generation)).then_some(digest)
     }
-}
-
-/// Whether the content is about to become a revision. Without a staged strategy, an External placement waits for a run.
-fn is_cut_due(hub: &Hub, placement: &Placement, content: &Content) -> bool {
-    let (name, strategy) = (Name::of(&placement.metadata), &placement.spec.strategy);
-    let snapshots = hub.snapshots.cache(name.namespace()).with_prefix(name.namespace().unwrap_or_default(), &name.name);
-    let own = snapshots.into_iter().filter(|snapshot| is_owned_by(&snapshot.metadata, &placement.metadata));
-    (strategy.type_ != StrategyType::External || strategy.staged_strategy_name.is_some())
-        && own.max_by_key(|snapshot| snapshot.spec.index).is_none_or(|newest| !content.is_in(&newest.spec))
 }
 
 /// Replaces a placement's view, and wakes whatever reads it.
