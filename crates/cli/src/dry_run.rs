@@ -4,16 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use fleetpost_api::envelope::Envelope;
 use fleetpost_api::names::annotation::LAST_APPLIED;
-use fleetpost_api::reference::ResourceId;
+use fleetpost_api::reference::{Name, ResourceId};
 use fleetpost_core::admission::Type;
 use fleetpost_core::known::Known;
 use fleetpost_core::manifest::Identity;
+use fleetpost_core::select::is_envelope;
 use fleetpost_core::yaml::Document;
 use fleetpost_runtime::discovery::{Discovery, ResolveError, ServedKind};
+use fleetpost_runtime::watch::Lenient;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, ValidationDirective};
 use kube::core::{GroupVersionKind, Request};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 const CLIENT_SIDE_MANAGER: &str = "kubectl-client-side-apply";
@@ -184,18 +188,35 @@ pub async fn list(
         Some(name) => Request::new(path).get(&path_segment(name), &Default::default()),
         None => Request::new(path).list(&Default::default()),
     };
-    let objects = match client.request::<Value>(request?).await {
+    let objects = match client.request::<Box<RawValue>>(request?).await {
         Ok(object) if name.is_some() => vec![object],
-        Ok(mut list) => serde_json::from_value(list["items"].take()).unwrap_or_default(),
+        Ok(list) => serde_json::from_str::<List>(list.get())?.items.unwrap_or_default(),
         Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
         Err(error) => return Err(error).with_context(|| format!("reading {} from the hub", kind.resource.plural)),
     };
-    let typed = |mut object: Value| {
+    let typed = |json: Box<RawValue>| {
+        let mut object = parse(kind, json.get())?;
         object["apiVersion"] = json!(kind.resource.api_version);
         object["kind"] = json!(kind.resource.kind);
-        object
+        Ok(object)
     };
-    Ok(objects.into_iter().map(typed).collect())
+    objects.into_iter().map(typed).collect()
+}
+
+#[derive(serde::Deserialize)]
+struct List {
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+/// As on the hub, a manifest that is nested too deeply fails its own key and not its envelope.
+fn parse(kind: &ServedKind, json: &str) -> Result<Value> {
+    match serde_json::from_str::<Lenient<Value>>(json)?.0 {
+        Ok(object) => Ok(object),
+        Err(_) if is_envelope(&kind.resource.group, &kind.resource.kind) => {
+            Ok(serde_json::to_value(serde_json::from_str::<Envelope>(json)?)?)
+        }
+        Err(bad) => bail!("cannot read the {} {}: {}", kind.resource.kind, Name::of(&bad.metadata), bad.cause),
+    }
 }
 
 /// The manager that applied most of the object. Only as that manager does leaving a field out remove it.

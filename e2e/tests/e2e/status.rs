@@ -2,6 +2,7 @@
 
 use fleetpost_e2e::*;
 
+use crate::console::assert_says;
 use crate::site::{Site, Twin, fleet_object};
 use crate::web::{Web, envelope, only, workload};
 
@@ -95,6 +96,7 @@ fn a_manifest_nested_too_deeply_fails_its_key_alone() {
     web.roll(json!({"policy": only(&[1])}));
     web.wait_says("nested more than");
     web.wait_tags(&["1", "", ""]);
+    assert_says(&web.command("render --cluster member-1").failed(), &["image: web:1", "nested more than"]);
 }
 
 #[test]
