@@ -44,7 +44,9 @@ spec:
             description: The hub's order.
             properties:
               parts:
-                description: The objects that are wanted, complete and with overrides applied.
+                description: >-
+                  The objects that are wanted, complete and with overrides applied. While
+                  Pending, they are only kept from deletion.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true

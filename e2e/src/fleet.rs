@@ -1,13 +1,14 @@
 //! The fleets that tests run on.
 
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use fleetpost_sandbox::{ControlPlane, Options, Process};
 use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 
 use crate::wait::show_logs_on_failure;
-use crate::{Cluster, Mark, Request, Service, block_on, fleetpost_binary, must};
+use crate::{Cluster, Mark, Request, Service, block_on, eventually, fleetpost_binary, must};
 
 /// Members are numbered from 1, like their names.
 pub struct Fleet {
@@ -143,6 +144,19 @@ impl Fleet {
     #[track_caller]
     pub fn writes(&self, cluster: &Cluster, mark: Mark) -> Vec<Request> {
         self.requests(cluster, mark).into_iter().filter(|request| request.is_write() && !request.is_lease()).collect()
+    }
+
+    /// Waits until an agent has saved its inventory, which it may put off for two seconds.
+    #[track_caller]
+    pub fn wait_quiet(&self, member: &Cluster) {
+        let (mut mark, mut since) = (self.mark(member), Instant::now());
+        let quiet_for = || {
+            if !self.writes(member, mark).is_empty() {
+                (mark, since) = (self.mark(member), Instant::now());
+            }
+            since.elapsed()
+        };
+        eventually("the last write", quiet_for, |quiet| quiet.as_secs() >= 3);
     }
 
     /// A cluster's processes, etcd and files.

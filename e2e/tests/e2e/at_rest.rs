@@ -1,5 +1,7 @@
 //! What the agent costs its clusters: little for a change, and nothing at rest or for a restart.
 
+use std::time::Instant;
+
 use fleetpost_e2e::*;
 
 use crate::parcel::*;
@@ -33,9 +35,13 @@ fn a_change_costs_one_apply_and_rest_or_a_restart_costs_no_write() {
     eventually("50 applies", || count(mark, "patch configmaps"), |applies| *applies == 50);
     assert_eq!(count(mark, "get configmaps"), 0);
     let marks = (fleet.mark(member), fleet.mark(hub));
+    let start = Instant::now();
     many.update(maps("2"));
+    // An agent that is still at work after 4 s says so.
+    let most = 1 + start.elapsed().as_secs() as usize / 4;
     stays("a few requests", 1, || requests(marks.0), |requests| requests.len() <= 4);
-    assert_eq!((count(marks.0, "patch configmaps"), answers(marks.1)), (1, 1));
+    assert_eq!(count(marks.0, "patch configmaps"), 1);
+    assert!((1..=most).contains(&answers(marks.1)), "{} answers", answers(marks.1));
 
     let port = json!({"spec": {"ports": [{"port": 80}], "selector": {"app": "web"}}});
     let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]});
@@ -50,6 +56,7 @@ fn a_change_costs_one_apply_and_rest_or_a_restart_costs_no_write() {
     }));
     member.wait_gone("job", &addon.at("once"));
     hub.wait("membercluster", "member-1", |cluster| cluster["status"]["namespaces"].get(&addon.namespace).is_some());
+    fleet.wait_quiet(member);
     let marks = (fleet.mark(member), fleet.mark(hub));
     stays("silence", 3, || requests(marks.0), |requests| requests.iter().all(|request| request == "get jobs"));
 

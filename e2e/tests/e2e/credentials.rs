@@ -71,7 +71,7 @@ fn a_token_is_renewed_on_time_an_expired_one_is_replaced_by_a_join_and_a_certifi
 
     // A seventh of its life will soon have passed. The first token has expired, so only this one can get the next.
     agent.process.kill();
-    let due = now() + 5;
+    let due = now() + 25;
     let aged = age_tokens(&fleet, due - LIFETIME / 7);
     let mark = fleet.mark(member);
     agent.process.start().unwrap();

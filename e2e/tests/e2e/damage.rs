@@ -11,6 +11,8 @@ use fleetpost_e2e::*;
 use crate::chaos::checks::{converge, deletions, holdings, uids};
 use crate::chaos::world::{NAMESPACE, manifest};
 use crate::chaos::{apply_without_grace, insist, populate};
+use crate::site::Twin;
+use crate::web::Web;
 
 const BOMB_MIB: usize = 512;
 
@@ -175,4 +177,23 @@ fn a_corrupt_or_inflating_part_and_an_undecodable_object_fail_alone() {
     before[0].remove(&dropped);
     after[0].remove(&late);
     assert_eq!(after, before);
+}
+
+#[test]
+fn what_a_damaged_delivery_placed_is_withdrawn_although_it_never_shipped_again() {
+    let fleet = Fleet::private(1);
+    let web = Web::new(&fleet, Twin::Cluster);
+    web.roll(json!({}));
+    web.wait_done("1");
+    web.roll(json!({"suspend": true}));
+    web.hub.wait(web.kind, &web.name, |placement| placement["status"]["observedGeneration"] == 2);
+
+    let name = name_of(&delivery(&fleet, &web.name));
+    web.hub.patch("delivery", &name, json!({"spec": {"record": {"shippedAt": "9999-12-31T23:59:59.000000Z"}}}));
+    web.hub.wait("delivery", &name, |delivery| delivery["spec"]["state"] == "Pending");
+    eventually("the agent to take that", || fleet.agent(1).log(), |log| log.contains(r#""state":"Pending""#));
+    assert_eq!(web.tags(), ["1"]);
+
+    web.hub.delete(web.kind, &web.name);
+    web.wait_tags(&[""]);
 }

@@ -155,6 +155,8 @@ fn abandoning_leaves_everything_and_forgets_it() {
     parcel.place(json!({"strategy": {"deleteStrategy": {"propagationPolicy": "Abandon"}}}));
     parcel.wait_ready();
     parcel.withdraw();
+    parcel.hub.wait_gone("crp", &parcel.name);
+    parcel.hub.wait_reason("cre", &parcel.name, "Ready", "NotPlaced");
     parcel.edit("configmap", "map", json!({"data": {"a": "mine"}}));
     let state = || (parcel.live("configmap", "map")["data"]["a"].clone(), parcel.leftover("map"));
     stays("the object, as someone else's", 1, state, |(value, leftover)| value == "mine" && leftover.is_null());

@@ -196,6 +196,7 @@ fn a_bad_image_never_leaves_the_canary_even_if_the_hub_is_killed_at_each_step() 
     assert!(text(&finished["status"]["finishedAt"]) >= text(&end));
     web.wait_done("1");
 
+    fleet.wait_quiet(fleet.member(2));
     let mark = fleet.mark(fleet.member(2));
     web.publish("broken");
     crash();

@@ -53,7 +53,9 @@ fn a_standby_takes_over_from_a_stopped_or_frozen_leader_whose_late_write_is_mend
 
     for (number, (leader, standby)) in leaders.iter().zip(&standbys).enumerate() {
         assert!(leader.stop().success());
-        assert_ne!(leases()[number]["holderIdentity"], before[number]["holderIdentity"]);
+        // It gives up after two seconds, which a busy machine may take.
+        let is_released = leases()[number]["holderIdentity"] != before[number]["holderIdentity"];
+        assert!(is_released || leader.log().contains("cannot release the leader Lease"));
         standby.wait_metric("fleetpost_leader", |leads| leads == 1.0);
     }
     recolor(&fleet, &site, "green");

@@ -17,14 +17,17 @@ fn a_workload_that_is_not_available_says_why() {
         )
     };
     let scope = json!({"matchExpressions": [{"scopeName": "PriorityClass", "operator": "Exists"}]});
+    let quota = object("v1", "ResourceQuota", "none", json!({"spec": {"hard": {"pods": "0"}, "scopeSelector": scope}}));
+    parcel.deliver(json!({"quota": quota}));
+    // Admission goes by the quota's status.
+    parcel.member.wait("resourcequota", &parcel.at("none"), |quota| quota["status"]["hard"]["pods"] == "0");
     parcel.send(json!({
         "fine": named("DaemonSet", "fine", "1", json!({})),
         "image": named("StatefulSet", "image", "broken", json!({})),
         "nowhere": named("Deployment", "nowhere", "1", json!({"nodeSelector": {"disk": "none"}})),
-        "quota": object("v1", "ResourceQuota", "none", json!({"spec": {"hard": {"pods": "0"}, "scopeSelector": scope}})),
+        "quota": quota,
         "over": named("StatefulSet", "over", "1", json!({"priorityClassName": "system-cluster-critical"})),
     }));
-    parcel.place(json!({}));
     for (key, words) in [("image", "ImagePullBackOff: web:broken"), ("nowhere", "Unschedulable"), ("over", "quota")] {
         parcel.wait_key(key, "Progressing", "ManifestNotAvailableYet", words);
     }

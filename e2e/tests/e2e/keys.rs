@@ -75,7 +75,8 @@ fn a_tenant_places_only_its_envelope_and_only_in_its_namespace() {
 
     fleet.hub.wait(tenant.kind, &tenant.name, |it| failures(it) == ["elsewhere ScopeMismatch", "role ScopeMismatch"]);
     let wrapped = format!("{namespace}/wrapped");
-    assert!(member.exists("configmap", &wrapped) && tenant.settings(member).is_null());
+    member.wait_exists("configmap", &wrapped);
+    assert!(tenant.settings(member).is_null());
     assert!(!member.exists("clusterrole", namespace) && !member.exists("configmap", &format!("default/{namespace}")));
 
     fleet.hub.delete(tenant.kind, &tenant.name);

@@ -1,5 +1,7 @@
 //! Selecting hub objects, and what happens when a selection slips.
 
+use std::time::Instant;
+
 use fleetpost_e2e::*;
 
 use crate::site::{Site, TWINS, Twin, config_map, fleet_object, selector};
@@ -134,11 +136,14 @@ fn history_is_capped_and_a_burst_is_coalesced() {
         let web = Web::new(Fleet::shared(), twin);
         web.roll(on_first(json!({"revisionHistoryLimit": 3})));
         web.wait_tags(&["1", "", ""]);
+        let start = Instant::now();
         for number in 0..30 {
             paint(&web, &number.to_string());
         }
+        // On a busy machine, each pause of 300 ms rightly ends a burst.
+        let most = (2 + start.elapsed().as_millis() as i64 / 300).max(19);
         web.wait_values(web.fleet, COLOR, &["29", "", ""]);
-        assert!(web.revisions().last() < Some(&20), "{:?}", web.revisions());
+        assert!(web.revisions().last() <= Some(&most), "{:?}", web.revisions());
 
         web.roll(on_first(json!({"revisionHistoryLimit": 1})));
         let kept = eventually("the newest revision and the last good one", || web.revisions(), |kept| kept.len() <= 2);

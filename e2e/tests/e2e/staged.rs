@@ -118,7 +118,9 @@ fn runs_take_a_revision_through_an_approval_and_an_older_one_back() {
             let (kind, name) = web.twin_of("ApprovalRequest", &format!("{run}-after-canary"));
             web.hub.wait_true(&kind, &name, "ApprovalAccepted");
         }
-        assert_eq!(web.wait_verdict("AwaitingRun")["status"]["clusters"]["available"], 3);
+        web.hub.wait(web.kind, &web.name, |it| {
+            condition(it, "Ready")["reason"] == "AwaitingRun" && it["status"]["clusters"]["available"] == 3
+        });
     }
 }
 

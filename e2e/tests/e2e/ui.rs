@@ -26,6 +26,7 @@ fn the_page_is_read_only_local_and_shows_only_what_the_viewer_may_read() {
     let web = Web::new(Fleet::shared(), Twin::Namespaced);
     web.roll(json!({}));
     web.wait_done("1");
+    web.hub.wait_ready("resourceenvelope", &format!("{}/web", web.namespace));
     let tenant = web.tenant();
     let (_process, url) = serve(web.fleet, tenant.path());
     let (address, secret) = url.trim_start_matches("http://").split_once('/').unwrap();
