@@ -29,6 +29,8 @@ async fn main() -> Result<()> {
     if std::env::var_os("RUST_LOG").is_some() {
         fleetpost_runtime::process::init_logging();
     }
+    // The floor's connections cost what an agent's do.
+    fleetpost_runtime::client::prefer_fast_key_exchange();
     report::begin();
     match benchmark {
         Benchmark::Members(arguments) => members::run(&arguments).await,

@@ -86,6 +86,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
 }
 
 fn main() -> ExitCode {
+    fleetpost_runtime::client::prefer_fast_key_exchange();
     let mut command = shell::named(Cli::command());
     output::finish(match shell::complete_for_kubectl(&mut command) {
         Some(answered) => answered.map(|()| Exit::Success),

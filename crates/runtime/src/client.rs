@@ -48,6 +48,15 @@ pub async fn load_context(path: Option<&Path>, context: Option<&str>) -> anyhow:
     }
 }
 
+/// rustls offers P-384 first, which makes each new connection cost both ends milliseconds. It stays available.
+pub fn prefer_fast_key_exchange() {
+    #[allow(deprecated, reason = "ring is the provider that kube is built with")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
+    // Only the first call in a process counts.
+    let _ = provider.install_default();
+}
+
 /// A client with deadlines and without retries of its own. `component` names it in the User-Agent.
 pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     let user_agent = format!("fleetpost-{component}/{}", env!("CARGO_PKG_VERSION"));
@@ -68,7 +77,7 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(SPARE_LIFETIME)
-        .pool_max_idle_per_host(32)
+        .pool_max_idle_per_host(64)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
