@@ -231,7 +231,7 @@ pub fn decodable_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Op
 }
 
 impl Counts {
-    pub fn add(&mut self, state: ObjectState) {
+    pub fn add(&mut self, state: ObjectState, count: u32) {
         *match state {
             ObjectState::Pending => &mut self.pending,
             ObjectState::Failed => &mut self.failed,
@@ -240,7 +240,7 @@ impl Counts {
             ObjectState::Untracked => &mut self.untracked,
             ObjectState::Available => &mut self.available,
             ObjectState::Compared => &mut self.compared,
-        } += 1;
+        } += count;
     }
 
     pub fn total(&self) -> usize {

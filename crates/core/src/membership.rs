@@ -1,6 +1,7 @@
 //! Whether a member cluster has joined and can be heard, and what the hub says of it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleetpost_api::condition::{self, Conditions, Truth, whole_seconds};
@@ -109,7 +110,9 @@ pub fn cluster(member: &MemberCluster, report: Option<&MemberReportStatus>, stan
         labels,
         taints: member.spec.taints.clone(),
         properties,
-        namespaces: report.and_then(|report| report.namespaces.as_ref()).map(|names| names.iter().cloned().collect()),
+        namespaces: report
+            .and_then(|report| report.namespaces.as_ref())
+            .map(|names| Arc::new(names.iter().cloned().collect())),
         ineligible: ineligible.map(str::to_owned),
     }
 }

@@ -24,6 +24,11 @@ pub fn backlog(queued: usize) -> Duration {
     Duration::from_millis(250 * queued.saturating_sub(1).min(120) as u64)
 }
 
+/// The same for each of a placement's envelopes, when it has so many.
+pub fn siblings(envelopes: usize) -> Duration {
+    Duration::from_millis(200 * envelopes.saturating_sub(1).min(150) as u64)
+}
+
 /// How long news of a member's facts may wait. However large the fleet, that is some twenty writes a second at most.
 pub fn member_interval(members: usize) -> Duration {
     Duration::from_millis(50 * members as u64)
@@ -39,9 +44,14 @@ pub fn gathering(clusters: usize) -> Duration {
 pub struct Due(Option<Timestamp>);
 
 impl Due {
+    /// Notes news, and says since when there has been some.
+    pub fn start(&mut self, now: Timestamp) -> Timestamp {
+        *self.0.get_or_insert(now)
+    }
+
     /// When to write news that can wait for `delay`; nothing means now.
     pub fn hold_back(&mut self, delay: Duration, now: Timestamp) -> Option<Timestamp> {
-        self.0 = Some(self.0.unwrap_or(now)).filter(|since| *since + delay > now);
+        self.0 = Some(self.start(now)).filter(|since| *since + delay > now);
         self.0.map(|since| since + delay)
     }
 }

@@ -27,7 +27,8 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
     if envelope.status.as_ref() == Some(&status) {
         return Ok(None);
     }
-    if let Some(at) = due.hold_back(patience(envelope.status.as_ref(), &status), now) {
+    let siblings = views.iter().map(|view| view.envelope_count()).max().unwrap_or_default();
+    if let Some(at) = due.hold_back(patience(envelope.status.as_ref(), &status, siblings), now) {
         hub.envelopes_due.insert(name, due);
         return Ok(Some(coalesce::time_until(at)));
     }
@@ -36,7 +37,7 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
 }
 
 /// How long a change of status may wait.
-fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus) -> Duration {
+fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus, siblings: usize) -> Duration {
     let headline = |status: &EnvelopeStatus| {
         let ready = condition::find(&status.conditions, READY).map(|ready| ready.status.clone());
         (ready, condition::is(&status.conditions, RECONCILING, true))
@@ -45,7 +46,7 @@ fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus) -> Duration {
     let shows_ready = old.is_some_and(|old| condition::is(&old.conditions, READY, true));
     match old.filter(|old| old.observed_generation == new.observed_generation) {
         old if is_underway && !shows_ready && old.is_none_or(|old| headline(old) == headline(new)) => {
-            coalesce::underway_interval(new.clusters as usize)
+            coalesce::underway_interval(new.clusters as usize) + coalesce::siblings(siblings)
         }
         Some(old) if headline(old) == headline(new) => coalesce::interval(new.clusters as usize),
         // The old status is about another generation, which tools check and people may not.
@@ -81,7 +82,7 @@ mod tests {
             (status(1, Phase::Reconciling, "NotPlaced"), rolling(1), coalesce::underway_interval(0)),
         ];
         for (old, new, expected) in cases {
-            assert_eq!(patience(Some(&old), &new), expected, "{old:?} to {new:?}");
+            assert_eq!(patience(Some(&old), &new, 1), expected, "{old:?} to {new:?}");
         }
     }
 }

@@ -22,10 +22,6 @@ impl<K: Eq + Hash, V: Ord + Clone> Index<K, V> {
         self.0.remove_if_mut(key, |_, values| values.remove(value) && values.is_empty());
     }
 
-    pub fn has(&self, key: &K, value: &V) -> bool {
-        self.0.get(key).is_some_and(|values| values.contains(value))
-    }
-
     pub fn get(&self, key: &K) -> Vec<V> {
         self.0.get(key).map(|values| values.iter().cloned().collect()).unwrap_or_default()
     }

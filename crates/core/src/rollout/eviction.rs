@@ -7,9 +7,9 @@ use fleetpost_api::eviction::BudgetSpec;
 use fleetpost_api::placement::PlacementSpec;
 use fleetpost_api::policy::PlacementType;
 
+use super::Seat;
 use super::limits::{Round, scaled};
 use super::progress::Progress;
-use super::Seat;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {

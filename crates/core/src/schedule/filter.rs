@@ -66,10 +66,7 @@ impl<'a> Filter<'a> {
             let tolerated = |taint| policy.tolerations.iter().any(|toleration| tolerates(toleration, taint));
             cluster.taints.iter().find(|taint| !tolerated(taint)).map(|taint| Obstacle::Taint(&taint.key))
         };
-        let namespace = || {
-            let (namespace, present) = self.request.namespace.zip(cluster.namespaces.as_ref())?;
-            (!present.contains(namespace)).then_some(Obstacle::Namespace(namespace))
-        };
+        let namespace = || self.request.namespace.filter(|name| cluster.lacks(name)).map(Obstacle::Namespace);
         self.ban(cluster)
             .or_else(ineligible)
             .or_else(|| self.affinity(cluster, excused))
@@ -133,6 +130,11 @@ impl Request<'_> {
 }
 
 impl Cluster {
+    /// Whether it is known not to have the namespace.
+    pub fn lacks(&self, namespace: &str) -> bool {
+        self.namespaces.as_ref().is_some_and(|all| !all.contains(namespace))
+    }
+
     pub(crate) fn has_labels_of(&self, term: &ClusterSelectorTerm) -> bool {
         term.label_selector.as_ref().is_none_or(|selector| labels::matches(selector, &self.labels))
     }

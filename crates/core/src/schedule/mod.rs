@@ -35,7 +35,7 @@ pub struct Cluster {
     /// With the resource properties.
     pub properties: BTreeMap<String, String>,
     /// Absent if they are not collected.
-    pub namespaces: Option<BTreeSet<String>>,
+    pub namespaces: Option<Arc<BTreeSet<String>>>,
     /// Why it can take no new pick: it has not joined, or is silent.
     pub ineligible: Option<String>,
 }

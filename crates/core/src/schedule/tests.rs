@@ -104,7 +104,7 @@ fn filters_and_ranks() {
 fn says_why_a_cluster_is_or_is_not_picked() {
     let mut world = World::of(&[("", "1"), ("", "lots"), ("", ""), ("", "8"), ("", "8"), ("", "8"), ("", "8")]);
     world.namespace = Some("app");
-    world.edit('d').namespaces = Some(BTreeSet::new());
+    world.edit('d').namespaces = Some(Arc::default());
     world.edit('e').taints.push(Taint { key: "gpu".into(), ..Taint::default() });
     world.edit('f').ineligible = Some("it is silent".into());
     let policy = pick_n(2, requiring(json!([cpu_is("Gt", "4")])));
@@ -148,7 +148,7 @@ fn silence_does_not_cost_a_pick_when_the_policy_is_edited() {
         world.namespace = Some("app");
         assert_eq!(world.picks(&pick_n(1, json!({}))), "c");
         let silent = world.edit('c');
-        (silent.ineligible, silent.namespaces) = (Some("silent".into()), Some(BTreeSet::new()));
+        (silent.ineligible, silent.namespaces) = (Some("silent".into()), Some(Arc::default()));
         silent.properties.clear();
         assert_eq!(world.picks(&pick_n(1, edited)), "c");
         assert_eq!(world.picks(&pick_n(1, requiring(json!([in_zone("y")])))), "", "its labels are still known");
@@ -159,9 +159,9 @@ fn silence_does_not_cost_a_pick_when_the_policy_is_edited() {
 fn a_late_report_of_the_namespace_does_not_cost_a_pick_when_the_policy_is_edited() {
     let mut world = World::of(&[("x", ""), ("x", "")]);
     world.namespace = Some("app");
-    world.edit('b').namespaces = Some(BTreeSet::new());
+    world.edit('b').namespaces = Some(Arc::default());
     assert_eq!(world.picks(&json!({})), "a");
-    world.edit('a').namespaces = Some(BTreeSet::new());
+    world.edit('a').namespaces = Some(Arc::default());
     assert_eq!(world.picks(&requiring(json!([in_zone("x")]))), "a");
 }
 

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use fleetpost_api::ObjectMeta;
+use fleetpost_api::condition;
 use fleetpost_api::kinds::FleetObject;
-use fleetpost_api::member::{MemberCluster, MemberClusterStatus, MemberReport, MemberReportSpec};
+use fleetpost_api::member::{MemberCluster, MemberClusterStatus, MemberReport, MemberReportSpec, NAMESPACES_COLLECTED};
 use fleetpost_api::names::{
     AGENT_OBJECT, MEMBER_NAMESPACE_PREFIX, SYSTEM_NAMESPACE, annotation, label, member_namespace,
 };
@@ -29,7 +30,6 @@ pub use roster::{Presence, Roster};
 use serde_json::json;
 
 use crate::coalesce::{self, Due, time_until};
-use crate::index::Index;
 use crate::state::{Hub, Store};
 use crate::watches::Watches;
 
@@ -45,8 +45,7 @@ pub struct Members {
     /// When each agent was last heard, by the hub's clock.
     pub heartbeats: DashMap<String, Timestamp>,
     status_due: DashMap<String, Due>,
-    /// The names of each member's Deliveries that show a namespace.
-    namespace_deliveries: Index<String, Box<str>>,
+    sightings: namespaces::Sightings,
     pub roster: roster::Register,
     /// Held while a name is bound to a cluster, so that two names cannot both take one.
     binding: tokio::sync::Mutex<()>,
@@ -62,7 +61,7 @@ impl Members {
             access: access::Caches::default(),
             heartbeats: DashMap::new(),
             status_due: DashMap::new(),
-            namespace_deliveries: Index::default(),
+            sightings: namespaces::Sightings::default(),
             roster: roster::Register::default(),
             binding: tokio::sync::Mutex::default(),
         }
@@ -132,8 +131,7 @@ fn assess(hub: &Hub, member: &MemberCluster, now: Timestamp) -> Assessment {
     let name = Name::of(&member.metadata).name;
     let obstacle = access::obstacle(hub, member);
     let report = report_of(hub, &name).filter(|_| obstacle.is_none());
-    let reported = report.as_ref().and_then(|report| Some(namespaces::complete(hub, &name, report.status.clone()?)));
-    let reported = reported.as_ref();
+    let reported = report.as_ref().and_then(|report| report.status.as_ref());
     let bound_to = report.as_ref().and_then(|report| report.spec.cluster_id.as_deref());
     let namesake = reported.filter(|_| bound_to.is_none()).and_then(|reported| {
         let is_bound = |other: &&Arc<MemberReport>| other.spec.cluster_id.as_ref() == Some(&reported.cluster_id);
@@ -185,7 +183,10 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
     if access::grant(&hub, &member).await? {
         settle_report(&hub, &member).await?;
     }
-    let Assessment { standing, status, last_heard } = assess(&hub, &member, Timestamp::now());
+    let Assessment { standing, mut status, last_heard } = assess(&hub, &member, Timestamp::now());
+    if condition::is(&status.conditions, NAMESPACES_COLLECTED, true) {
+        status.namespaces.extend(namespaces::placed_on(&hub, &name).into_iter().map(|name| (name, String::new())));
+    }
     let status_due = write_status(&hub, &member, &status).await?;
     news::tell(&hub, &member, &standing).await;
     if let Standing::Silent { since, cause } = &standing
@@ -200,6 +201,13 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
     let silent_at =
         last_heard.filter(|_| standing == Standing::Heard).map(|heard| heard + membership::patience(&member));
     Ok(silent_at.into_iter().chain(status_due).min().map(time_until))
+}
+
+/// Has a member's status written once news that is only for people is due.
+fn report_later(hub: &Hub, name: &str) {
+    let (delay, now) = (coalesce::member_interval(hub.members.heartbeats.len()), Timestamp::now());
+    let due = hub.members.status_due.entry(name.to_owned()).or_default().start(now) + delay;
+    hub.queues.members.add_after(name.to_owned(), time_until(due));
 }
 
 /// Returns when the status is due, if it is held back. The scheduler reads the reports themselves, so news of nothing
@@ -276,6 +284,9 @@ async fn write_profile(hub: &Hub, name: &str, member: &MemberClusterStatus) -> k
 /// Takes away a member's rights and Deliveries. It asks nothing of the agent, so a dead cluster can leave too.
 async fn leave(hub: &Hub, name: &str) -> Outcome {
     roster::enter(hub, name, None);
+    // Its Deliveries go with its namespace, and each one that does brings us here to forget it.
+    namespaces::placed_on(hub, name);
+    hub.members.status_due.remove(name);
     let profile = profile_of(hub, name).filter(|profile| profile.spec.cluster_manager.name == MANAGER);
     if profile.is_none() && !access::is_granted(hub, name) {
         return Ok(None);

@@ -1,16 +1,16 @@
 //! The member clusters as placements see them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fleetpost_api::placement::Placement;
-use fleetpost_api::reference::Name;
 use fleetpost_core::rollout::failover::Hearing;
 use fleetpost_core::schedule::Cluster;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-use crate::coalesce;
+use super::namespaces::{seen_from, wake_placements_in};
 use crate::state::Hub;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,8 +25,17 @@ pub struct Presence {
 #[derive(Default)]
 pub struct Roster {
     pub members: BTreeMap<String, Presence>,
-    /// The same, in order of name, for the scheduler.
-    pub clusters: Vec<Arc<Cluster>>,
+    clusters: Vec<Arc<Cluster>>,
+}
+
+impl Roster {
+    /// In order of name, for scheduling a placement of `namespace`.
+    pub fn clusters(&self, hub: &Hub, namespace: Option<&str>) -> Cow<'_, [Arc<Cluster>]> {
+        match namespace {
+            Some(namespace) => self.clusters.iter().map(|cluster| seen_from(hub, namespace, cluster)).collect(),
+            None => Cow::Borrowed(&self.clusters),
+        }
+    }
 }
 
 pub struct Register(Mutex<Entries>);
@@ -97,12 +106,8 @@ pub fn enter(hub: &Hub, name: &str, new: Option<Presence>) {
     let (old, new) = (&old.cluster, &new.cluster);
     let for_all = (&old.labels, &old.taints, &old.ineligible) != (&new.labels, &new.taints, &new.ineligible);
     let (namespaces, properties) = (old.namespaces != new.namespaces, old.properties != new.properties);
-    // Every new placement of a namespace comes this way, so it must not cost a look at all the others.
     if let Some((old, new)) = old.namespaces.as_ref().zip(new.namespaces.as_ref()).filter(|_| !for_all && !properties) {
-        for placement in old.symmetric_difference(new).flat_map(|namespace| hub.placements.within(Some(namespace))) {
-            hub.queues.placements.add_after(Name::of(&placement.metadata), coalesce::gathering(100));
-        }
-        return;
+        return old.symmetric_difference(new).for_each(|namespace| wake_placements_in(hub, namespace));
     }
     hub.wake_placements(|placement| {
         for_all || namespaces && placement.metadata.namespace.is_some() || properties && requires_properties(placement)

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::time::Duration;
 
 use fleetpost_api::condition::{self, Conditions};
 use fleetpost_api::names::label;
@@ -169,10 +168,9 @@ impl Pass<'_> {
     fn awaited_namespace(&self) -> Option<(String, Timestamp)> {
         let until = self.placement.metadata.creation_timestamp.as_ref()?.0 + NAMESPACE_PATIENCE;
         let namespace = self.name.namespace().filter(|_| self.now < until)?;
-        let lacks = |cluster: &&Arc<Cluster>| {
-            cluster.ineligible.is_none() && cluster.namespaces.as_ref().is_some_and(|all| !all.contains(namespace))
-        };
-        Some((self.hub.members.roster.read().clusters.iter().find(lacks)?.name.clone(), until))
+        let roster = self.hub.members.roster.read();
+        let lacks = |cluster: &&Arc<Cluster>| cluster.ineligible.is_none() && cluster.lacks(namespace);
+        Some((roster.clusters(self.hub, Some(namespace)).iter().find(lacks)?.name.clone(), until))
     }
 
     /// Starts a run for each new revision and each edit of the policy, and collects the old ones.

@@ -65,7 +65,8 @@ impl Pass<'_> {
         self.seats = self.held_seats();
         let overdue = self.due_for_failover(&roster);
         let limit = self.imposed.cluster_selector.as_ref();
-        let (schedule, failed_over) = seating::pick(&self.placement, limit, &roster.clusters, &self.seats, overdue);
+        let clusters = roster.clusters(self.hub, self.name.namespace());
+        let (schedule, failed_over) = seating::pick(&self.placement, limit, &clusters, &self.seats, overdue);
         self.freeze = self.freeze.take().or_else(|| seating::slip(&self.placement, &schedule, &self.seats));
         self.schedule = schedule;
         if self.freeze.is_none() {

@@ -79,6 +79,10 @@ impl View {
         }
     }
 
+    pub fn envelope_count(&self) -> usize {
+        self.envelopes.len()
+    }
+
     /// The digest of an envelope's part, unless the placement has yet to read the envelope as it is now.
     pub fn content_of(&self, envelope: &Envelope) -> Option<&str> {
         let (version, digest) = self.envelopes.get(&Name::of(&envelope.metadata))?.as_ref()?;

@@ -129,6 +129,7 @@ impl Planner {
     fn status(&self, state: &OrderState, previous: Option<&DeliveryStatus>, finished: bool) -> DeliveryStatus {
         let order = &state.order;
         let counts = counts(state);
+        debug_assert_eq!(counts.total(), state.slots.len());
         let is_ready = counts.is_ready() && order.error.is_none() && order.spec.state == DeliveryState::Present;
         let now = MicroTime(Timestamp::from_microsecond(self.now.as_microsecond()).unwrap_or(self.now));
         let earlier = order.status.iter().flat_map(|status| &status.objects);
@@ -194,7 +195,7 @@ impl Planner {
 
 fn counts(state: &OrderState) -> Counts {
     let mut counts = Counts::default();
-    state.slots.iter().for_each(|slot| counts.add(slot.verdict.state));
+    state.tally.states.iter().for_each(|(state, count)| counts.add(*state, *count));
     counts
 }
 
