@@ -96,7 +96,7 @@ fn a_manifest_nested_too_deeply_fails_its_key_alone() {
     web.roll(json!({"policy": only(&[1])}));
     web.wait_says("nested more than");
     web.wait_tags(&["1", "", ""]);
-    assert_says(&web.command("render --cluster member-1").failed(), &["image: web:1", "nested more than"]);
+    assert_says(&web.command("render --cluster member-1").failed(), &["key \"deep\"", "nested more than"]);
 }
 
 #[test]
