@@ -24,7 +24,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The placement {{ $labels.name }} is stalled with {{ $labels.reason }}."
+          summary: "The placement {{ with $labels.namespace }}{{ . }}/{{ end }}{{ $labels.name }} is stalled with {{ $labels.reason }}."
       - alert: FleetpostKeysFailing
         expr: sum by (job) (fleetpost_keys{state=~"failed|degraded"}) > 0
         for: 15m
