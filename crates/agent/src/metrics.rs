@@ -10,12 +10,14 @@ use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec,
 pub struct Metrics {
     actions: IntCounterVec,
     action_seconds: Histogram,
-    objects: IntGaugeVec,
+    objects: [(ObjectState, IntGauge); 7],
     pub leftovers: IntGauge,
 }
 
 impl Metrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        use ObjectState::*;
+
         fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
             registry.register(Box::new(collector.clone())).map(|()| collector)
         }
@@ -23,12 +25,14 @@ impl Metrics {
         let actions = Opts::new("fleetpost_agent_actions_total", "Things done to placed objects. A mend undoes drift.");
         let seconds = HistogramOpts::new("fleetpost_agent_action_seconds", "Time per action.");
         let objects = Opts::new("fleetpost_agent_objects", "Wanted objects by state.");
+        let objects = add(registry, IntGaugeVec::new(objects, &["state"])?)?;
+        let states = [Pending, Failed, Progressing, Degraded, Untracked, Available, Compared];
         let leftovers =
             IntGauge::new("fleetpost_agent_leftovers", "Objects that nothing wants, and that are still here.")?;
         Ok(Self {
             actions: add(registry, IntCounterVec::new(actions, &["action", "result"])?)?,
             action_seconds: add(registry, Histogram::with_opts(seconds)?)?,
-            objects: add(registry, IntGaugeVec::new(objects, &["state"])?)?,
+            objects: states.map(|state| (state, objects.with_label_values(&[format!("{state:?}")]))),
             leftovers: add(registry, leftovers)?,
         })
     }
@@ -39,10 +43,8 @@ impl Metrics {
     }
 
     pub fn count_objects(&self, planner: &Planner) {
-        use ObjectState::*;
-        for state in [Pending, Failed, Progressing, Degraded, Untracked, Available, Compared] {
-            self.objects.with_label_values(&[format!("{state:?}")]).set(planner.count(state).into());
-        }
+        let mut counts = planner.counts();
+        self.objects.iter().for_each(|(state, gauge)| gauge.set((*counts.of(*state)).into()));
     }
 }
 

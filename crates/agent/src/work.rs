@@ -11,6 +11,7 @@ use fleetpost_core::member::refusal::{Class, Refusal};
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::deliveries::{Deliveries, HubMessage};
@@ -19,6 +20,8 @@ use crate::{Agent, Retries, metrics};
 
 /// How many messages that are ready are taken in before planning again.
 const BATCH: usize = 64;
+/// More would open connections that the pool has no room to keep.
+const SAVES_AT_ONCE: usize = 4;
 const MOST_LEFTOVERS: usize = 200;
 
 pub enum Message {
@@ -55,6 +58,7 @@ struct Work<'a> {
     inbox: Inbox<'a>,
     deliveries: Deliveries<'a>,
     versions: Versions,
+    saves: Arc<Semaphore>,
     watches: HashMap<Watch, AbortHandle>,
     watches_definitions: bool,
     is_outdated: bool,
@@ -83,8 +87,18 @@ impl<'a> Work<'a> {
         let deliveries = Deliveries::watch(agent, &mut inbox);
         inbox.follow(crate::report::purges(agent).map(Message::Purges));
         let planner = Planner::new(inventory);
-        let watches = HashMap::new();
-        Self { agent, planner, inbox, deliveries, versions, watches, watches_definitions: false, is_outdated: false }
+        let (saves, watches) = (Arc::new(Semaphore::new(SAVES_AT_ONCE)), HashMap::new());
+        Self {
+            agent,
+            planner,
+            inbox,
+            deliveries,
+            versions,
+            saves,
+            watches,
+            watches_definitions: false,
+            is_outdated: false,
+        }
     }
 
     /// Returns if the inventory must be read again.
@@ -106,6 +120,7 @@ impl<'a> Work<'a> {
             }
             self.planner.plan().into_iter().for_each(|step| self.start(step));
             self.publish_leftovers();
+            self.agent.metrics.count_objects(&self.planner);
             // The heartbeat shares this task.
             tokio::task::yield_now().await;
         }
@@ -113,10 +128,7 @@ impl<'a> Work<'a> {
 
     fn handle(&mut self, message: Message) {
         match message {
-            Message::Hub(message) => {
-                self.deliveries.handle(message, &mut self.planner, &mut self.inbox);
-                self.agent.metrics.count_objects(&self.planner);
-            }
+            Message::Hub(message) => self.deliveries.handle(message, &mut self.planner, &mut self.inbox),
             Message::Observed(watch, observation) => self.planner.observe(&watch, observation),
             Message::Redefined(group) => self.planner.doubt_group(&group),
             Message::Purges(uids) => self.planner.set_purges(uids),
@@ -160,8 +172,11 @@ impl<'a> Work<'a> {
             }
             Step::Unwatch(watch) => drop(self.watches.remove(&watch).inspect(|watch| watch.abort())),
             Step::Save { number, page } => {
-                let saved = store::save(&agent.member.client, number, page, self.versions.get(&number).cloned());
-                self.inbox.expect(saved.map(move |saved| Message::Saved(number, saved)));
+                let (turns, version) = (self.saves.clone(), self.versions.get(&number).cloned());
+                self.inbox.expect(async move {
+                    let _turn = turns.acquire().await;
+                    Message::Saved(number, store::save(&agent.member.client, number, page, version).await)
+                });
             }
             Step::Confirm => self.deliveries.confirm(&mut self.inbox),
             Step::Answer { delivery, status } => self.deliveries.answer(delivery, status, &mut self.inbox),

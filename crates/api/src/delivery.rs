@@ -231,8 +231,8 @@ pub fn decodable_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Op
 }
 
 impl Counts {
-    pub fn add(&mut self, state: ObjectState, count: u32) {
-        *match state {
+    pub fn of(&mut self, state: ObjectState) -> &mut u32 {
+        match state {
             ObjectState::Pending => &mut self.pending,
             ObjectState::Failed => &mut self.failed,
             ObjectState::Progressing => &mut self.progressing,
@@ -240,7 +240,7 @@ impl Counts {
             ObjectState::Untracked => &mut self.untracked,
             ObjectState::Available => &mut self.available,
             ObjectState::Compared => &mut self.compared,
-        } += count;
+        }
     }
 
     pub fn total(&self) -> usize {

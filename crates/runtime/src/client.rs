@@ -77,7 +77,7 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(SPARE_LIFETIME)
-        .pool_max_idle_per_host(64)
+        .pool_max_idle_per_host(36)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

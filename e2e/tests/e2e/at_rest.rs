@@ -5,6 +5,7 @@ use std::time::Instant;
 use fleetpost_e2e::*;
 
 use crate::parcel::*;
+use crate::replica::sample;
 use crate::web::workload;
 
 #[test]
@@ -69,6 +70,11 @@ fn a_change_costs_one_apply_and_rest_or_a_restart_costs_no_write() {
     };
     stays("no write", 3, writes, |(member, hub)| member.is_empty() && hub.is_empty());
     assert_eq!(count(marks.0, "get configmaps"), 0);
+    let objects = |state| {
+        sample(&fleet.agent(1).http_get("/metrics").1, &format!("fleetpost_agent_objects{{state=\"{state}\"}}"))
+    };
+    let counts = || ["Pending", "Available"].map(objects);
+    eventually("true counts", counts, |[pending, available]| *pending == Some(0.0) && *available >= Some(57.0));
 
     fleet.agent(1).stop();
     many.edit("configmap", "7", json!({"data": {"a": "edited while the agent was away"}}));

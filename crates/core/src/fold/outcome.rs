@@ -93,7 +93,7 @@ pub fn of<'a, K: Ord>(
         seat.holding == Holding::Target(Progress::Failed) && status.counts.failed + status.counts.degraded == 0;
     let (mut listed, mut counted) = (BTreeMap::new(), Counts::default());
     for object in &status.objects {
-        counted.add(object.state, 1);
+        *counted.of(object.state) += 1;
         let Some(key) = key(object) else { continue };
         let fate = match object.state {
             ObjectState::Failed => Fate::Refused,

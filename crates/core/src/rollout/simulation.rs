@@ -180,7 +180,7 @@ impl World {
         let ready_since = (state == ObjectState::Available).then_some(since);
         let mut status =
             DeliveryStatus { observed_sequence: delivery.spec.sequence, ready_since, ..DeliveryStatus::default() };
-        status.counts.add(state, 1);
+        *status.counts.of(state) += 1;
         delivery.status = Some(status);
     }
 

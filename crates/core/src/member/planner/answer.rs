@@ -62,8 +62,8 @@ impl Planner {
     }
 
     /// How many items are in each state, over all orders.
-    pub fn count(&self, state: ObjectState) -> u32 {
-        self.orders.values().filter_map(|order| order.tally.states.get(&state)).sum()
+    pub fn counts(&self) -> Counts {
+        counts(self.orders.values())
     }
 
     pub(super) fn plan_answers(&mut self) {
@@ -96,7 +96,7 @@ impl Planner {
             _ => SignedDuration::ZERO,
         };
         let pause = match state.reporting.failures {
-            0 if previous.is_some_and(|previous| previous.counts == counts(state)) && !tally.states.is_empty() => {
+            0 if previous.is_some_and(|previous| previous.counts == counts([&*state])) && !tally.states.is_empty() => {
                 SECOND
             }
             0 => SignedDuration::ZERO,
@@ -128,7 +128,7 @@ impl Planner {
 
     fn status(&self, state: &OrderState, previous: Option<&DeliveryStatus>, finished: bool) -> DeliveryStatus {
         let order = &state.order;
-        let counts = counts(state);
+        let counts = counts([state]);
         debug_assert_eq!(counts.total(), state.slots.len());
         let is_ready = counts.is_ready() && order.error.is_none() && order.spec.state == DeliveryState::Present;
         let now = MicroTime(Timestamp::from_microsecond(self.now.as_microsecond()).unwrap_or(self.now));
@@ -193,9 +193,9 @@ impl Planner {
     }
 }
 
-fn counts(state: &OrderState) -> Counts {
+fn counts<'a>(orders: impl IntoIterator<Item = &'a OrderState>) -> Counts {
     let mut counts = Counts::default();
-    state.tally.states.iter().for_each(|(state, count)| counts.add(*state, *count));
+    orders.into_iter().flat_map(|order| &order.tally.states).for_each(|(state, count)| *counts.of(*state) += count);
     counts
 }
 
