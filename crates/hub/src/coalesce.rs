@@ -24,9 +24,9 @@ pub fn backlog(queued: usize) -> Duration {
     Duration::from_millis(250 * queued.saturating_sub(1).min(120) as u64)
 }
 
-/// The same for each of a placement's envelopes, when it has so many.
+/// The same for an envelope whose placement has so many, since each answer of an agent has them all folded again.
 pub fn siblings(envelopes: usize) -> Duration {
-    Duration::from_millis(200 * envelopes.saturating_sub(1).min(150) as u64)
+    Duration::from_millis(100 * envelopes.saturating_sub(1).min(150) as u64)
 }
 
 /// How long news of a member's facts may wait. However large the fleet, that is some twenty writes a second at most.

@@ -36,6 +36,10 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
     Ok(None)
 }
 
+pub fn shows_ready(status: Option<&EnvelopeStatus>) -> bool {
+    status.is_some_and(|status| condition::is(&status.conditions, READY, true))
+}
+
 /// How long a change of status may wait.
 fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus, siblings: usize) -> Duration {
     let headline = |status: &EnvelopeStatus| {
@@ -43,7 +47,7 @@ fn patience(old: Option<&EnvelopeStatus>, new: &EnvelopeStatus, siblings: usize)
         (ready, condition::is(&status.conditions, RECONCILING, true))
     };
     let is_underway = condition::find(&new.conditions, RECONCILING).is_some_and(|found| found.reason == ROLLING_OUT);
-    let shows_ready = old.is_some_and(|old| condition::is(&old.conditions, READY, true));
+    let shows_ready = shows_ready(old);
     match old.filter(|old| old.observed_generation == new.observed_generation) {
         old if is_underway && !shows_ready && old.is_none_or(|old| headline(old) == headline(new)) => {
             coalesce::underway_interval(new.clusters as usize) + coalesce::siblings(siblings)

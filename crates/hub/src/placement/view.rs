@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fleetpost_api::envelope::Envelope;
 use fleetpost_api::overrides::OverrideMatch;
 use fleetpost_api::reference::Name;
+use fleetpost_core::fold::ROLLING_OUT;
 use fleetpost_core::fold::envelope::Carrier;
 use fleetpost_core::fold::summary::Situation;
 use fleetpost_core::overrides::has_rule_for;
@@ -16,6 +18,7 @@ use fleetpost_core::select::is_envelope;
 
 use super::content::{Content, EnvelopeVersion};
 use crate::coalesce;
+use crate::envelopes::shows_ready;
 use crate::state::Hub;
 
 const MOST_OBJECTS_PER_MATCH: usize = 20;
@@ -23,6 +26,8 @@ const MOST_OBJECTS_PER_MATCH: usize = 20;
 #[derive(Default)]
 pub struct View {
     pub picked: usize,
+    /// Whether a rollout of several envelopes is merely under way.
+    is_underway: bool,
     /// Each selected envelope, with what was read of it and the digest of its part.
     envelopes: HashMap<Name, Option<(EnvelopeVersion, String)>>,
     /// It has seats only if there are envelopes.
@@ -65,6 +70,7 @@ impl View {
             |seat: &&Seat| is_awaited && !seat.is_silent() && seat.holding == Holding::Target(Progress::Ready);
         Self {
             picked: situation.picked().count(),
+            is_underway: envelopes.len() > 1 && situation.verdict().reason == ROLLING_OUT,
             overrides: overrides.collect(),
             available_on: situation.picked().filter(is_available).map(|seat| seat.name().to_owned()).collect(),
             carrier: Carrier {
@@ -100,10 +106,11 @@ pub fn publish(hub: &Hub, placement: &Name, new: Option<View>) {
     let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
     hub.carriers.refile(placement, old.envelopes.keys().cloned(), new.envelopes.keys().cloned());
     let delay = coalesce::gathering(new.picked * new.envelopes.len());
-    old.envelopes
-        .keys()
-        .chain(new.envelopes.keys())
-        .for_each(|envelope| hub.queues.envelopes.add_after(envelope.clone(), delay));
+    for name in old.envelopes.keys().chain(new.envelopes.keys()) {
+        let may_wait = new.is_underway && hub.envelopes.get(name).is_some_and(|it| !shows_ready(it.status.as_ref()));
+        let respite = if may_wait { coalesce::siblings(new.envelopes.len()) } else { Duration::ZERO };
+        hub.queues.envelopes.add_after(name.clone(), delay + respite);
+    }
     if old.overrides != new.overrides {
         old.overrides
             .keys()
