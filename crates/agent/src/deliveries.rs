@@ -50,6 +50,7 @@ pub struct Deliveries<'a> {
     /// Those that the listing under way has yet to mention.
     unseen: Option<HashSet<Arc<str>>>,
     refusals: u32,
+    /// Fetches and answers take turns, since each one at a time needs a connection to the hub.
     turns: Arc<Semaphore>,
 }
 
@@ -264,8 +265,9 @@ impl<'a> Deliveries<'a> {
 
     pub fn answer(&mut self, name: Arc<str>, status: DeliveryStatus, inbox: &mut Inbox<'a>) {
         let metadata = self.known.get(&name).map(|known| known.metadata.clone()).unwrap_or_default();
-        let hub = &self.agent.hub;
+        let (hub, turns) = (&self.agent.hub, self.turns.clone());
         inbox.expect(async move {
+            let _turn = turns.acquire().await;
             let saved = save_status::<Delivery>(hub, &metadata, &status).await.inspect_err(|error| {
                 if !lost_a_race(error) {
                     tracing::warn!(delivery = %name, cause = describe(error), "cannot write a status; retrying");

@@ -7,6 +7,9 @@ use jiff::Timestamp;
 /// Long enough for the rest of one `kubectl apply` to arrive.
 pub const START_DELAY: Duration = Duration::from_millis(300);
 
+/// How long placed namespaces gather before their member's status lists them, even in a small fleet.
+pub const NAMESPACE_DELAY: Duration = Duration::from_secs(2);
+
 /// How long word that a rollout is merely under way may wait. Most rollouts end sooner, and then need none. Each such
 /// write of a 50-key envelope costs as much as applying 20 of its objects.
 pub fn underway_interval(clusters: usize) -> Duration {

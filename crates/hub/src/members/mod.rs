@@ -207,7 +207,7 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
 fn report_later(hub: &Hub, name: &str) {
     let (delay, now) = (coalesce::member_interval(hub.members.heartbeats.len()), Timestamp::now());
     let due = hub.members.status_due.entry(name.to_owned()).or_default().start(now) + delay;
-    hub.queues.members.add_after(name.to_owned(), time_until(due));
+    hub.queues.members.add_after(name.to_owned(), time_until(due).max(coalesce::NAMESPACE_DELAY));
 }
 
 /// Returns when the status is due, if it is held back. The scheduler reads the reports themselves, so news of nothing
