@@ -50,7 +50,6 @@ pub struct Deliveries<'a> {
     /// Those that the listing under way has yet to mention.
     unseen: Option<HashSet<Arc<str>>>,
     refusals: u32,
-    /// Fetches and answers take turns, since each one at a time needs a connection to the hub.
     turns: Arc<Semaphore>,
 }
 

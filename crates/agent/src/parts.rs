@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::Retries;
 
-/// How many parts an agent fetches at once.
+/// How many fetches and answers an agent sends to the hub at once. Each needs a connection.
 pub const WIDTH: usize = 4;
 /// Tries before a part that the hub refuses or lacks is reported.
 const TRIES: u32 = 5;

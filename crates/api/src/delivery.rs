@@ -280,6 +280,11 @@ impl Delivery {
         self.spec.state == DeliveryState::Pending && self.spec.revision.is_some()
     }
 
+    /// Whether the cluster has been sent objects, and no order to give them up.
+    pub fn is_in_force(&self) -> bool {
+        self.spec.state == DeliveryState::Present || self.is_interrupted()
+    }
+
     pub fn cluster(&self) -> &str {
         let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
         namespace.strip_prefix(crate::names::MEMBER_NAMESPACE_PREFIX).unwrap_or_default()

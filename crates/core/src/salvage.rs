@@ -47,6 +47,8 @@ pub fn stand_in(metadata: ObjectMeta, json: &str, placement: Name, placement_uid
     spec.revision = field(json, &["spec", "revision"]);
     spec.parts = field(json, &["spec", "parts"]).unwrap_or_default();
     spec.upcoming = field(json, &["spec", "upcoming"]);
+    // What was applied as an account is withdrawn as that account.
+    spec.policy.service_account = field(json, &["spec", "policy", "serviceAccount"]);
     spec.record.depends_on = field(json, &["spec", "record", "dependsOn"]).unwrap_or_default();
     // One that cannot be read counts as made by an earlier policy.
     spec.record.pick = Some(field(json, &["spec", "record", "pick"]).unwrap_or_default());
@@ -79,7 +81,8 @@ mod tests {
 
     fn damaged() -> Seat {
         let part = PartRef::default();
-        let spec = json!({"state": "Later", "revision": 3, "parts": [part], "upcoming": part});
+        let mut spec = json!({"state": "Later", "revision": 3, "parts": [part], "upcoming": part});
+        spec["policy"] = json!({"graceSeconds": -1, "serviceAccount": {"name": "tenant"}});
         let stand_in =
             stand_in(ObjectMeta::default(), &json!({"spec": spec}).to_string(), Name::default(), String::new());
         Seat { delivery: Some(stand_in.into()), ..seat("empty") }
@@ -93,17 +96,20 @@ mod tests {
             [(Step::Stay, DeliveryState::Pending, 1), (Step::Withdraw, DeliveryState::Withdraw, 0)]
         {
             let seat = Seat { step, ..damaged() };
-            assert!(seat.delivery.as_ref().unwrap().spec.upcoming.is_some());
+            let salvaged = &seat.delivery.as_ref().unwrap().spec;
+            assert!(salvaged.upcoming.is_some() && salvaged.policy.service_account.is_some());
             let spec = order::next(&seat, &terms, Cargo::default(), Timestamp::UNIX_EPOCH).unwrap();
             assert_eq!((spec.state, spec.parts.len(), spec.trail.len()), (state, parts, 0));
         }
     }
 
     #[test]
-    fn a_cluster_that_is_no_longer_picked_is_withdrawn_from_although_its_delivery_was_damaged() {
-        let mut seats = [seat("new"), Seat { pick: None, ..damaged() }];
-        rolling::plan(&mut seats, &Limits::default());
-        assert_eq!(seats[1].step, Step::Withdraw);
+    fn a_damaged_delivery_is_withdrawn_within_the_budget() {
+        for (replacement, expected) in [("new", Step::Withdraw), ("new underway", Step::Stay)] {
+            let mut seats = [seat(replacement), Seat { pick: None, ..damaged() }];
+            rolling::plan(&mut seats, &Limits::default());
+            assert_eq!(seats[1].step, expected, "{replacement}");
+        }
     }
 
     #[test]

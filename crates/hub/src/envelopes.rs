@@ -33,7 +33,8 @@ pub async fn reconcile(hub: Arc<Hub>, name: Name) -> Outcome {
         return Ok(Some(coalesce::time_until(at)));
     }
     hub.envelopes.save_status(&envelope.metadata, &status).await?;
-    Ok(None)
+    // News that came during the write took the envelope for one that is not Ready, and can wait.
+    Ok((siblings > 1 && shows_ready(Some(&status))).then_some(Duration::ZERO))
 }
 
 pub fn shows_ready(status: Option<&EnvelopeStatus>) -> bool {

@@ -19,8 +19,7 @@ const UNDECODABLE_CHECKS: Duration = Duration::from_secs(30);
 pub fn is_spent(delivery: &Delivery) -> bool {
     delivery.spec.record.pick.is_none()
         && match delivery.spec.state {
-            DeliveryState::Pending => !delivery.is_interrupted(),
-            DeliveryState::Present => false,
+            DeliveryState::Pending | DeliveryState::Present => !delivery.is_in_force(),
             DeliveryState::Withdraw | DeliveryState::Abandon => delivery.answer().is_some_and(|status| status.finished),
         }
 }

@@ -77,6 +77,7 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(SPARE_LIFETIME)
+        // As many as an agent uses at once, for objects and its inventory.
         .pool_max_idle_per_host(36)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()

@@ -70,7 +70,7 @@ pub fn named(name: &str) -> String {
 /// Watches for as long as the stream is polled. Of `config`, only the selectors, the page size, the timeout and the
 /// list semantic count.
 ///
-/// Any doubt leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
+/// Any failure leads to a fresh listing: after a restore from backup, a watch resumed from a resource version that
 /// the server has not reached again would stay silent.
 pub fn watch<K>(api: Api<Lenient<K>>, config: Config) -> BoxStream<'static, Event<K>>
 where
@@ -178,7 +178,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
                     Ok(next) => next.transpose()?,
                     Err(_) if bookmark_due.is_some() => {
                         self.expects_bookmarks = false;
-                        None
+                        self.phase = self.resume(page(Some(1), None)).await?;
+                        return Ok(None);
                     }
                     Err(_) => return Err(Failure(None, "the connection has gone silent".into())),
                 };
@@ -215,6 +216,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Wat
         }
         // Servers also end the watches of slow readers, which a listing would slow further.
         sleep(pause(1, false)).await;
+        self.resume(probe).await
+    }
+
+    /// Goes on where the watch left off, unless the server has been restored to before that.
+    async fn resume(&mut self, probe: ListParams) -> Result<Phase<K>, Failure> {
         let newest = self.api.list(&probe).await?.metadata.resource_version.unwrap_or_default();
         let is_behind = newest.parse::<u64>().ok() < self.version.parse().ok();
         Ok(if is_behind { Phase::Resting(Duration::ZERO) } else { Phase::Opening })

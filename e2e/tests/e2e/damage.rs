@@ -182,18 +182,26 @@ fn a_corrupt_or_inflating_part_and_an_undecodable_object_fail_alone() {
 #[test]
 fn what_a_damaged_delivery_placed_is_withdrawn_although_it_never_shipped_again() {
     let fleet = Fleet::private(1);
-    let web = Web::new(&fleet, Twin::Cluster);
-    web.roll(json!({}));
-    web.wait_done("1");
-    web.roll(json!({"suspend": true}));
-    web.hub.wait(web.kind, &web.name, |placement| placement["status"]["observedGeneration"] == 2);
+    for is_agent_away in [false, true] {
+        let web = Web::new(&fleet, Twin::Cluster);
+        web.roll(json!({}));
+        web.wait_done("1");
+        web.roll(json!({"suspend": true}));
+        web.hub.wait(web.kind, &web.name, |placement| placement["status"]["observedGeneration"] == 2);
+        if is_agent_away {
+            fleet.agent(1).stop();
+        }
 
-    let name = name_of(&delivery(&fleet, &web.name));
-    web.hub.patch("delivery", &name, json!({"spec": {"record": {"shippedAt": "9999-12-31T23:59:59.000000Z"}}}));
-    web.hub.wait("delivery", &name, |delivery| delivery["spec"]["state"] == "Pending");
-    eventually("the agent to take that", || fleet.agent(1).log(), |log| log.contains(r#""state":"Pending""#));
-    assert_eq!(web.tags(), ["1"]);
+        let name = name_of(&delivery(&fleet, &web.name));
+        web.hub.patch("delivery", &name, json!({"spec": {"record": {"shippedAt": "9999-12-31T23:59:59.000000Z"}}}));
+        web.hub.wait("delivery", &name, |delivery| delivery["spec"]["state"] == "Pending");
+        stays("the workload", 1, || web.tags(), |tags| tags == &["1"]);
 
-    web.hub.delete(web.kind, &web.name);
-    web.wait_tags(&[""]);
+        web.hub.delete(web.kind, &web.name);
+        web.hub.wait_gone(web.kind, &web.name);
+        if is_agent_away {
+            fleet.agent(1).start();
+        }
+        web.wait_tags(&[""]);
+    }
 }

@@ -57,9 +57,16 @@ fn one_dead_watch_on_a_member_is_replaced_when_its_bookmark_fails_to_come() {
     let fleet = Fleet::stopped(1);
     let links = Links::start(&fleet);
     let world = populate(&fleet, 3);
-    links.0.iter().for_each(|(_, proxy)| proxy.deaden_only("/api/v1/secrets?"));
-    fleet.member(1).kubectl(&["delete", "secrets", "--all", "--namespace", NAMESPACE]).succeeded();
+    let (member, path) = (fleet.member(1), "/api/v1/secrets?");
+    let watches = || {
+        let requests = fleet.requests(member, Mark::START).into_iter();
+        requests.filter(|seen| seen.verb == "watch" && seen.user == AGENT_USER && seen.uri.contains(path)).count()
+    };
+    let before = eventually("the watch", watches, |watches| *watches > 0);
+    links.0.iter().for_each(|(_, proxy)| proxy.deaden_only(path));
+    member.kubectl(&["delete", "secrets", "--all", "--namespace", NAMESPACE]).succeeded();
     converge(&fleet, &world);
+    eventually("another watch", watches, |watches| *watches > before);
 }
 
 #[test]

@@ -109,7 +109,10 @@ async fn empty(args: &Args, hub: &Client, member: &MemberCluster) -> Result<()> 
 
 /// What stays on the member. The hub is about to forget it.
 async fn remains(hub: &Client, name: &str) -> Result<Vec<String>> {
-    let held = deliveries(hub, name).await?.into_iter().filter(|held| held.spec.state != DeliveryState::Pending);
+    let held = deliveries(hub, name)
+        .await?
+        .into_iter()
+        .filter(|held| held.spec.state != DeliveryState::Pending || held.is_interrupted());
     let report = client::api::<MemberReport>(hub, Some(&member_namespace(name))).get_opt(AGENT_OBJECT).await?;
     let leftovers = report.and_then(|report| report.status).unwrap_or_default().leftovers;
     let placements = held.map(|held| format!("  kept: the objects of the placement {}", held.spec.placement));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use fleetpost_api::condition;
-use fleetpost_api::delivery::{Delivery, DeliveryState};
+use fleetpost_api::delivery::Delivery;
 use fleetpost_api::eviction::{Eviction, EvictionSpec};
 use fleetpost_api::kinds::FleetObject;
 use fleetpost_api::member::{MemberCluster, READY_TO_JOIN, Taint};
@@ -100,8 +100,9 @@ impl Drain<'_> {
         })
         .await?;
         let deliveries = api::<Delivery>(&self.reader.client, Some(&member_namespace(self.cluster)));
-        for Delivery { metadata, spec, .. } in deliveries.list(&ListParams::default()).await? {
-            let is_ordered_out = spec.record.pick.is_none() && spec.state != DeliveryState::Present;
+        for delivery in deliveries.list(&ListParams::default()).await? {
+            let is_ordered_out = delivery.spec.record.pick.is_none() && !delivery.is_in_force();
+            let Delivery { metadata, spec, .. } = delivery;
             if !is_ordered_out && spec.placement.namespace.is_some() {
                 remark(
                     Tone::Warning,

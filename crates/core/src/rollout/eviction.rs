@@ -34,11 +34,11 @@ pub fn judge(placement: Option<&PlacementSpec>, seats: &[Seat], cluster: &str, b
     if seat.departure == Some(Departure::Evicted) || seat.pick.is_none() && !seat.holds_placement() {
         return Verdict::Underway;
     }
-    let Some(progress) = seat.holding.progress() else {
+    if !seat.holds_placement() {
         return Verdict::Refused(format!("Nothing has been rolled out to {cluster} yet"));
-    };
+    }
     // Only a lasting failure skips the budget: a cluster that is merely mid-apply is still serving.
-    let serves_nothing = progress == Progress::Failed && !seat.is_silent()
+    let serves_nothing = seat.holding.progress() == Some(Progress::Failed) && !seat.is_silent()
         || placement.strategy.apply_strategy.type_ == ApplyType::ReportDiff;
     let Some(budget) = budget.filter(|_| !serves_nothing) else { return Verdict::Evict };
 

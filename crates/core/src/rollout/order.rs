@@ -104,8 +104,9 @@ pub fn next(seat: &Seat, terms: &Terms, cargo: Cargo, now: Timestamp) -> Option<
         spec.record.overrides = target.rendered.overrides.clone();
     }
     number(old, &mut spec, now);
-    // The agent never saw a stand-in, and would take a trail of nothing else for a restored hub's.
-    let seen = seat.delivery.as_ref().filter(|delivery| !delivery.spec.record.is_stand_in);
+    // Damage has cost the trail, and the agent would take one that begins after it for a restored hub's.
+    let seen =
+        seat.delivery.as_ref().filter(|delivery| !delivery.spec.record.is_stand_in && !delivery.is_interrupted());
     if let Some(delivery) = seen.filter(|delivery| delivery.spec.sequence != spec.sequence) {
         spec.trail = trail_after(delivery);
     }

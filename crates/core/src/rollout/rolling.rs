@@ -29,13 +29,14 @@ pub fn plan(seats: &mut [Seat], limits: &Limits) {
     // A pick that waits for a window or a dependency replaces nothing yet.
     let gated =
         count(seats, true, &|seat| seat.holding == Holding::Nothing && !seat.is_silent() && seat.wait.is_some());
-    let mut spare = count(seats, false, &Seat::is_serving);
+    let may_serve = |seat: &Seat| seat.is_serving() || seat.is_interrupted() && !seat.is_silent();
+    let mut spare = count(seats, false, &may_serve);
 
     // Removals come first, so that a move is not starved by updates.
     for seat in seats.iter_mut().filter(|seat| seat.is_leaving() && seat.wait.is_none()) {
         if seat.departure == Some(Departure::FailedOver) && disrupted + tolerated + empty > 0 {
             seat.wait = Some(Wait::Replacement);
-        } else if !seat.is_serving() {
+        } else if !may_serve(seat) {
             seat.step = Step::Withdraw;
         } else if spare > gated && disrupted + empty < limits.max_unavailable + spare {
             seat.step = Step::Withdraw;

@@ -346,7 +346,7 @@ impl Stepper<'_> {
                     seat.step = Step::Withdraw;
                 }
                 // The order waits in a silent cluster's Delivery, without holding up the run.
-                done = seat.is_silent() && seat.holding == Holding::Nothing;
+                done = seat.is_silent() && !seat.holds_placement();
             }
             self.amend(&mut cluster.conditions, "Started", true, "ClusterUpdatingStarted", "");
             if done {

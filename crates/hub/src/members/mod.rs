@@ -184,8 +184,9 @@ pub async fn reconcile(hub: Arc<Hub>, name: String) -> Outcome {
         settle_report(&hub, &member).await?;
     }
     let Assessment { standing, mut status, last_heard } = assess(&hub, &member, Timestamp::now());
+    let placed = namespaces::placed_on(&hub, &name);
     if condition::is(&status.conditions, NAMESPACES_COLLECTED, true) {
-        status.namespaces.extend(namespaces::placed_on(&hub, &name).into_iter().map(|name| (name, String::new())));
+        status.namespaces.extend(placed.into_iter().map(|name| (name, String::new())));
     }
     let status_due = write_status(&hub, &member, &status).await?;
     news::tell(&hub, &member, &standing).await;

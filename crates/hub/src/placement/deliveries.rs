@@ -19,7 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::IgnoredAny;
 use tokio::sync::Semaphore;
 
-use super::{Pass, handover};
+use super::{Pass, handover, is_race};
 use crate::janitor;
 use crate::state::Hub;
 
@@ -163,6 +163,8 @@ impl Pass<'_> {
                     }
                 }
                 Ok(None) => {}
+                // A race must not hide a refusal.
+                Err(error) if outcome.is_err() && is_race(&error) => {}
                 Err(error) => outcome = Err(error),
             }
         }
@@ -177,8 +179,10 @@ impl Pass<'_> {
         let mut policy = order::policy(&self.placement, self.imposed.service_account.as_deref(), self.health_rules());
         // What was applied as an account is withdrawn as that account, and a broken limit lifts nothing.
         if self.freeze.is_some() || self.placement.metadata.deletion_timestamp.is_some() {
-            let held = self.seats.iter().find_map(Seat::present).map(|delivery| &delivery.spec.policy);
-            if let Some(held) = held {
+            let interrupted =
+                || self.seats.iter().filter_map(|seat| seat.delivery.as_deref()).find(|it| it.is_interrupted());
+            let held = self.seats.iter().find_map(Seat::present).or_else(interrupted);
+            if let Some(held) = held.map(|delivery| &delivery.spec.policy) {
                 let service_account =
                     self.imposed.service_account.as_ref().and(policy.service_account).or(held.service_account.clone());
                 policy = DeliveryPolicy { grace_seconds: policy.grace_seconds, service_account, ..held.clone() };

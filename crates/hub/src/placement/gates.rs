@@ -71,16 +71,15 @@ impl Pass<'_> {
             let is_cycle = || self.placement.dependencies().any(|dependency| dependency == *dependent);
             delivery.spec.record.depends_on.contains(&self.name)
                 && match delivery.spec.state {
-                    DeliveryState::Pending if !delivery.is_interrupted() => false,
                     // A tenant cannot keep an administrator's placement on a cluster by depending on it.
-                    DeliveryState::Present | DeliveryState::Pending => {
+                    _ if delivery.is_in_force() => {
                         (dependent.namespace == self.name.namespace || is_deleted()) && !is_cycle()
                     }
                     DeliveryState::Withdraw => {
                         let finished = delivery.answer().is_some_and(|status| status.finished);
                         !finished && !seat.is_silent()
                     }
-                    DeliveryState::Abandon => false,
+                    _ => false,
                 }
         };
         let namespace = member_namespace(seat.name());

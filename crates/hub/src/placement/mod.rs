@@ -174,8 +174,11 @@ impl Pass<'_> {
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.placement.metadata.deletion_timestamp.is_some() {
             return match self.withdraw().await {
+                Ok(()) => {
+                    self.count_failure(None);
+                    Ok(())
+                }
                 Err(error) => self.report_failure(error).await,
-                done => done,
             };
         }
         let Decision { course, run, advance, evictions } = match self.decide().await {
@@ -292,7 +295,6 @@ impl Pass<'_> {
                 return Ok(());
             }
             self.write_deliveries(if abandon { DeliveryState::Abandon } else { DeliveryState::Withdraw }).await?;
-            self.count_failure(None);
             if let Some((seat, wait)) = self
                 .seats
                 .iter()
