@@ -27,9 +27,24 @@ pub struct Reporting {
     since: Option<Timestamp>,
     /// The edit of the inventory that the status is waiting to see saved.
     awaited_edit: Option<u64>,
-    sending: Option<DeliveryStatus>,
+    sending: Option<Told>,
     sent_at: Timestamp,
     failures: u32,
+}
+
+/// A status that the hub has. It keeps only the entries that the next one builds on, and the digest of the whole.
+pub struct Told {
+    status: DeliveryStatus,
+    digest: String,
+}
+
+impl Told {
+    pub fn of(whole: &DeliveryStatus) -> Self {
+        let mut status = whole.clone();
+        status.objects.retain(has_differences);
+        status.objects.shrink_to_fit();
+        Self { status, digest: digest::short(whole) }
+    }
 }
 
 impl Reporting {
@@ -42,7 +57,7 @@ impl Planner {
     /// Says what the hub has as a Delivery's status.
     pub fn see_answer(&mut self, name: &Arc<str>, status: Option<DeliveryStatus>) {
         if let Some(state) = self.orders.get_mut(name) {
-            state.order.status = status;
+            state.told = status.as_ref().map(Told::of);
             state.reporting.failures = 0;
             self.unreported.insert(name.clone());
         }
@@ -50,13 +65,13 @@ impl Planner {
 
     pub fn finish_answer(&mut self, name: &Arc<str>, is_written: bool) {
         let Some(state) = self.orders.get_mut(name) else { return };
-        let Some(status) = state.reporting.sending.take() else { return };
+        let Some(sent) = state.reporting.sending.take() else { return };
         if !is_written {
             state.reporting.failures += 1;
             self.unreported.insert(name.clone());
-        } else if status.observed_sequence == state.lineage.sequence {
-            state.lineage.answered = status.observed_sequence;
-            state.order.status = Some(status);
+        } else if sent.status.observed_sequence == state.lineage.sequence {
+            state.lineage.answered = sent.status.observed_sequence;
+            state.told = Some(sent);
             state.reporting.failures = 0;
         }
     }
@@ -86,8 +101,8 @@ impl Planner {
             return true;
         }
         let since = *state.reporting.since.get_or_insert(self.now);
-        let previous =
-            state.order.status.as_ref().filter(|status| status.observed_sequence == state.order.spec.sequence);
+        let told = state.told.as_ref().filter(|told| told.status.observed_sequence == state.order.spec.sequence);
+        let previous = told.map(|told| &told.status);
         let tally = &state.tally;
         // An order that settles quickly is answered once, and a mend or a restart not at all.
         let patience = match previous {
@@ -119,8 +134,9 @@ impl Planner {
             return false;
         }
         let status = self.status(state, previous, finished);
-        if previous != Some(&status) {
-            (state.reporting.sending, state.reporting.sent_at) = (Some(status.clone()), self.now);
+        let sending = Told::of(&status);
+        if told.is_none_or(|told| told.digest != sending.digest) {
+            (state.reporting.sending, state.reporting.sent_at) = (Some(sending), self.now);
             self.steps.push(Step::Answer { delivery: state.order.name.clone(), status });
         }
         true
@@ -132,9 +148,8 @@ impl Planner {
         debug_assert_eq!(counts.total(), state.slots.len());
         let is_ready = counts.is_ready() && order.error.is_none() && order.spec.state == DeliveryState::Present;
         let now = MicroTime(Timestamp::from_microsecond(self.now.as_microsecond()).unwrap_or(self.now));
-        let earlier = order.status.iter().flat_map(|status| &status.objects);
-        let earlier: HashMap<_, _> =
-            earlier.filter(|entry| has_differences(entry)).map(|entry| (&entry.resource, entry)).collect();
+        let earlier = state.told.iter().flat_map(|told| &told.status.objects);
+        let earlier: HashMap<_, _> = earlier.map(|entry| (&entry.resource, entry)).collect();
         let mut leftovers: Vec<_> =
             self.leftovers.iter().filter(|(_, (delivery, _))| *delivery == *order.name).collect();
         // What blocks comes before what only waits for it.

@@ -9,7 +9,7 @@ use fleetpost_api::names::SYSTEM_NAMESPACE;
 use fleetpost_api::part::Reach;
 use fleetpost_api::reference::{Name, ResourceId};
 
-use super::answer::Reporting;
+use super::answer::{Reporting, Told};
 use super::verdict::{Pace, Verdict};
 use super::{Kind, Order, Planner, TIDY_DELAY};
 use crate::manifest::{self, Identity};
@@ -23,7 +23,9 @@ use crate::rollout;
 pub type Stage = (i32, u8);
 
 pub struct OrderState {
+    /// Without its status, which `told` stands for.
     pub order: Order,
+    pub told: Option<Told>,
     pub lineage: Lineage,
     pub terms: Arc<Terms>,
     pub slots: Vec<Slot>,
@@ -154,7 +156,7 @@ impl Planner {
         self.loading.insert(name.clone());
     }
 
-    pub fn set_order(&mut self, order: Order) {
+    pub fn set_order(&mut self, mut order: Order) {
         let name = order.name.clone();
         self.loading.remove(&name);
         let mut old = self.orders.remove(&name);
@@ -176,7 +178,9 @@ impl Planner {
         let placement = order.spec.placement.clone();
         let terms = Arc::new(Terms { name: name.clone(), lineage: lineage.id, placement, policy, rules });
         let (loose, by_key, mentions, tally, parked) = Default::default();
-        let state = OrderState { order, lineage, terms, slots, loose, by_key, mentions, tally, parked, reporting };
+        let told = order.status.take().as_ref().map(Told::of);
+        let state =
+            OrderState { order, told, lineage, terms, slots, loose, by_key, mentions, tally, parked, reporting };
         self.orders.insert(name.clone(), state);
         self.unbound.insert(name);
     }
