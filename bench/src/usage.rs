@@ -20,12 +20,20 @@ pub fn peak_megabytes(process: &Process) -> Result<f64> {
     Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
-/// How long its threads have run. The count for the whole process is only in hundredths of a second.
 pub fn cpu_seconds(process: &Process) -> Result<f64> {
+    thread_seconds(&proc_path(process, "task")?)
+}
+
+pub fn own_cpu_seconds() -> Result<f64> {
+    thread_seconds("/proc/self/task")
+}
+
+/// How long a process's threads have run. The count for the whole process is only in hundredths of a second.
+fn thread_seconds(threads: &str) -> Result<f64> {
     let nanoseconds = |thread: fs::DirEntry| {
         fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
     };
-    let threads = fs::read_dir(proc_path(process, "task")?).context(NEEDS_LINUX)?;
+    let threads = fs::read_dir(threads).context(NEEDS_LINUX)?;
     Ok(threads.flatten().filter_map(nanoseconds).sum::<f64>() / 1e9)
 }
 

@@ -2,6 +2,7 @@
 
 mod console;
 mod observer;
+mod profile;
 mod simulated;
 mod workload;
 mod world;
@@ -14,12 +15,13 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use fleetpost_sandbox::{http_get, until};
 use futures::future::{try_join, try_join_all};
+use profile::Cpu;
 use serde_json::Value;
 use tokio::time::sleep;
 use world::{App, World};
 
 use crate::report::{Samples, Unit, figure, row};
-use crate::usage::{api_server_metrics, cpu_seconds, metric_sum, peak_megabytes};
+use crate::usage::{api_server_metrics, metric_sum, peak_megabytes};
 use crate::{at_a_time, calm};
 
 #[derive(Args)]
@@ -119,8 +121,7 @@ fn p90(measure: &str, times: &Samples, target: Option<f64>) {
 }
 
 async fn fill(world: &World, placements: usize) -> Result<Vec<App>> {
-    let hub = &world.fleet.controller.process;
-    let (start, cpu_before) = (Instant::now(), cpu_seconds(hub)?);
+    let (start, cpu_before) = (Instant::now(), Cpu::of(&world.fleet)?);
     let place = async |turn| {
         let app = world.app_for_group(turn).await?;
         world.place(&app).await?;
@@ -136,8 +137,8 @@ async fn fill(world: &World, placements: usize) -> Result<Vec<App>> {
         Unit::Seconds,
         None,
     );
-    figure("Hub's CPU time for those", cpu_seconds(hub)? - cpu_before, Unit::Seconds, None);
-    figure("Hub's peak memory by then", peak_megabytes(hub)?, Unit::Megabytes, None);
+    Cpu::of(&world.fleet)?.report_since(&cpu_before);
+    figure("Hub's peak memory by then", peak_megabytes(&world.fleet.controller.process)?, Unit::Megabytes, None);
     Ok(apps)
 }
 
@@ -166,7 +167,7 @@ async fn staged_runs(world: &World, apps: &mut [App]) -> Result<()> {
 async fn runs_at_once(world: &World, apps: &mut [App]) -> Result<()> {
     at_a_time(4, apps.iter_mut().map(|app| world.prepare_run(app))).await?;
     calm().await;
-    let running = Cell::new(true);
+    let (running, cpu_before) = (Cell::new(true), Cpu::of(&world.fleet)?);
     let runs = async {
         let times = try_join_all(apps.iter().map(|app| world.run(app))).await;
         running.set(false);
@@ -175,6 +176,7 @@ async fn runs_at_once(world: &World, apps: &mut [App]) -> Result<()> {
     let (runs, placements) = try_join(runs, new_placements(world, |_| running.get())).await?;
     p90("Staged runs all started at once", &Samples(runs), Some(60.0));
     p90("New placement during those", &placements, Some(5.0));
+    Cpu::of(&world.fleet)?.report_since(&cpu_before);
     Ok(())
 }
 
