@@ -2,6 +2,7 @@
 
 use fleetpost_e2e::*;
 
+use crate::chaos::faults::Links;
 use crate::site::{Twin, fleet_object};
 use crate::staged::Staged;
 use crate::web::{Web, only, pick_n};
@@ -20,6 +21,22 @@ fn revive(fleet: &Fleet, number: usize) {
     let renewed = || fleet.hub.get("membercluster", &format!("member-{number}"));
     eventually("a heartbeat", renewed, |member| is_true(member, "Healthy"));
     fleet.set_heartbeat(number, 60);
+}
+
+fn taint(fleet: &Fleet, number: usize, tainted: bool) {
+    let taints = if tainted { json!([{"key": "drain", "effect": "NoSchedule"}]) } else { Value::Null };
+    let name = format!("member-{number}");
+    fleet.hub.patch("membercluster", &name, json!({"spec": {"taints": taints}}));
+    fleet.hub.wait_true("membercluster", &name, "Joined");
+}
+
+/// Whether the eviction is valid, and whether it is executed.
+fn evict(fleet: &Fleet, placement: &str, number: usize) -> (bool, bool) {
+    let name = unique("eviction");
+    let spec = json!({"placementName": placement, "clusterName": format!("member-{number}")});
+    fleet.hub.apply(fleet_object("ClusterResourcePlacementEviction", &name, spec));
+    let eviction = fleet.hub.wait("crpe", &name, |eviction| is_current(eviction, "Valid"));
+    (is_true(&eviction, "Valid"), is_true(&eviction, "Executed"))
 }
 
 #[test]
@@ -94,47 +111,34 @@ fn silence_is_unknown_is_skipped_and_counts_only_after_an_update() {
 #[test]
 fn evictions_keep_to_the_budget_and_failover_needs_a_replacement() {
     let fleet = &Fleet::private(3);
-    let taint = |number: usize, tainted: bool| {
-        let taints = if tainted { json!([{"key": "drain", "effect": "NoSchedule"}]) } else { Value::Null };
-        let name = format!("member-{number}");
-        fleet.hub.patch("membercluster", &name, json!({"spec": {"taints": taints}}));
-        fleet.hub.wait_true("membercluster", &name, "Joined");
-    };
-    let evict = |placement: &str, number: usize| {
-        let name = unique("eviction");
-        let spec = json!({"placementName": placement, "clusterName": format!("member-{number}")});
-        fleet.hub.apply(fleet_object("ClusterResourcePlacementEviction", &name, spec));
-        let eviction = fleet.hub.wait("crpe", &name, |eviction| is_current(eviction, "Valid"));
-        (is_true(&eviction, "Valid"), is_true(&eviction, "Executed"))
-    };
     let budget = |web: &Web<'_>, spec: Value| {
         fleet.hub.apply(fleet_object("ClusterResourcePlacementDisruptionBudget", &web.name, spec))
     };
-    assert_eq!(evict("no-such-placement", 1), (false, false));
+    assert_eq!(evict(fleet, "no-such-placement", 1), (false, false));
 
     let all = Web::new(fleet, Twin::Cluster);
     all.roll(json!({}));
     all.wait_done("1");
     let first = uid(&all.settings(fleet.member(1)));
-    assert_eq!(evict(&all.name, 1), (true, true));
+    assert_eq!(evict(fleet, &all.name, 1), (true, true));
     eventually(
         "member-1 to be picked again",
         || all.settings(fleet.member(1)),
         |settings| !settings.is_null() && uid(settings) != first,
     );
     all.wait_done("1");
-    taint(1, true);
+    taint(fleet, 1, true);
     budget(&all, json!({"minAvailable": 3}));
-    assert_eq!(evict(&all.name, 1), (true, false));
+    assert_eq!(evict(fleet, &all.name, 1), (true, false));
     budget(&all, json!({"minAvailable": 2}));
     all.publish("broken");
     all.wait_says("ImagePullBackOff");
-    assert_eq!(evict(&all.name, 1), (true, false), "a cluster that is mid-apply does not bypass the budget");
+    assert_eq!(evict(fleet, &all.name, 1), (true, false), "a cluster that is mid-apply does not bypass the budget");
     all.publish("2");
     all.wait_done("2");
-    assert_eq!(evict(&all.name, 1), (true, true));
+    assert_eq!(evict(fleet, &all.name, 1), (true, true));
     all.wait_tags(&["", "2", "2"]);
-    taint(1, false);
+    taint(fleet, 1, false);
 
     let two = Web::new(fleet, Twin::Cluster);
     let pick_two = |policy: Value| two.roll(json!({"policy": pick_n(2, policy)}));
@@ -147,10 +151,10 @@ fn evictions_keep_to_the_budget_and_failover_needs_a_replacement() {
         json!({"minAvailable": "60%"}),
     ] {
         budget(&two, tight);
-        assert_eq!(evict(&two.name, 3), (true, false));
+        assert_eq!(evict(fleet, &two.name, 3), (true, false));
     }
     budget(&two, json!({"maxUnavailable": "50%"}));
-    assert_eq!(evict(&two.name, 3), (true, true));
+    assert_eq!(evict(fleet, &two.name, 3), (true, true));
     two.wait_tags(&["1", "1", ""]);
     fleet.hub.wait_ready(two.kind, &two.name);
 
@@ -174,6 +178,35 @@ fn evictions_keep_to_the_budget_and_failover_needs_a_replacement() {
     two.wait_tags(&["", "1", "1"]);
     fleet.hub.wait_ready(cornered.kind, &cornered.name);
     assert_eq!(cornered.tags(), ["1", "", ""]);
+}
+
+/// The placement is suspended, so nothing but the eviction can take it off the cluster.
+#[test]
+fn an_eviction_that_must_wait_for_another_placement_is_carried_out_afterwards() {
+    let fleet = &Fleet::stopped(1);
+    let links = Links::start(fleet);
+    let hubs_link = &links.0[0].1;
+    let [evicted, other] = [(); 2].map(|()| Web::new(fleet, Twin::Cluster));
+    for web in [&evicted, &other] {
+        web.roll(json!({}));
+        web.wait_done("1");
+    }
+    evicted.roll(json!({"suspend": true}));
+    fleet.hub.wait_ready(evicted.kind, &evicted.name);
+    taint(fleet, 1, true);
+
+    // Until its Delivery is written, the other placement may be taking over objects of the same names.
+    hubs_link.set(Weather::Barring(format!("/deliveries/{}-", other.name).leak()));
+    other.publish("2");
+    other.wait_verdict("HubError");
+    assert_eq!(evict(fleet, &evicted.name, 1), (true, true));
+    evicted.settle_at(&["1"]);
+
+    fleet.controller().kill();
+    hubs_link.set(Weather::Clear);
+    fleet.controller().start();
+    evicted.wait_tags(&[""]);
+    other.wait_done("2");
 }
 
 #[test]

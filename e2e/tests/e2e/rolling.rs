@@ -1,10 +1,12 @@
 //! Rolling updates: the budget, deadlines, rollback, and what makes a cluster wait.
 
+use std::time::{Duration, Instant};
+
 use fleetpost_e2e::*;
 
 use crate::console::assert_says;
 use crate::site::{Site, TWINS, Twin};
-use crate::web::{Web, envelope, members, only};
+use crate::web::{Web, envelope, members, only, workload};
 
 #[test]
 fn a_bad_image_stops_at_one_cluster_and_a_fix_overtakes_it() {
@@ -170,6 +172,21 @@ fn a_failed_revision_is_rolled_back_and_the_next_edit_starts_afresh() {
         web.publish("2");
         assert!(web.wait_done("2")["status"]["failure"].is_null());
     }
+}
+
+/// A busy machine can only make the rollback later.
+#[test]
+fn a_failure_must_last_five_seconds_however_long_the_cluster_was_unwell_before() {
+    let web = Web::new(Fleet::shared(), Twin::Cluster);
+    web.roll(json!({"strategy": {"rollback": "OnFailure"}}));
+    web.wait_done("1");
+    let mut broken = workload("Deployment", "broken");
+    broken["spec"]["progressDeadlineSeconds"] = json!(7);
+    let published = Instant::now();
+    web.hub.apply_in(&web.namespace, envelope("ResourceEnvelope", "web", json!({"web.yaml": broken})));
+    web.wait_verdict("RolledBack");
+    // Kubernetes counts its deadline from a whole second.
+    assert!(published.elapsed() >= Duration::from_secs(7 - 1 + 5), "rolled back after {:?}", published.elapsed());
 }
 
 #[test]
