@@ -3,7 +3,7 @@
 use fleetpost_e2e::*;
 
 use crate::chaos::faults::Links;
-use crate::site::{Twin, fleet_object};
+use crate::site::{Twin, config_map, fleet_object};
 use crate::staged::Staged;
 use crate::web::{Web, only, pick_n};
 
@@ -195,9 +195,9 @@ fn an_eviction_that_must_wait_for_another_placement_is_carried_out_afterwards() 
     fleet.hub.wait_ready(evicted.kind, &evicted.name);
     taint(fleet, 1, true);
 
-    // Until its Delivery is written, the other placement may be taking over objects of the same names.
+    // Until its Delivery names what it has gained, the other placement may be taking objects over.
     hubs_link.set(Weather::Barring(format!("/deliveries/{}-", other.name).leak()));
-    other.publish("2");
+    fleet.hub.apply_in(&other.namespace, config_map("gained"));
     other.wait_verdict("HubError");
     assert_eq!(evict(fleet, &evicted.name, 1), (true, true));
     evicted.settle_at(&["1"]);
@@ -206,7 +206,7 @@ fn an_eviction_that_must_wait_for_another_placement_is_carried_out_afterwards() 
     hubs_link.set(Weather::Clear);
     fleet.controller().start();
     evicted.wait_tags(&[""]);
-    other.wait_done("2");
+    other.wait_done("1");
 }
 
 #[test]
