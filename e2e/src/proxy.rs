@@ -54,18 +54,25 @@ impl Proxy {
     /// Rewrites a sandbox's kubeconfig to lead through a new proxy. Clients reach that without TLS, so it can answer.
     #[track_caller]
     pub fn insert(kubeconfig: &Path) -> Self {
-        must("start a proxy", block_on(Self::start(kubeconfig)))
+        must("start a proxy", block_on(Self::start(kubeconfig, "http")))
     }
 
-    async fn start(kubeconfig: &Path) -> Result<Self> {
+    /// As [`Self::insert`], for a load balancer that passes TLS on. It has no weather, and takes a client's hello for
+    /// its request.
+    #[track_caller]
+    pub fn insert_opaque(kubeconfig: &Path) -> Self {
+        must("start a proxy", block_on(Self::start(kubeconfig, "https")))
+    }
+
+    async fn start(kubeconfig: &Path, scheme: &str) -> Result<Self> {
         let mut file: Value = serde_json::from_slice(&fs::read(kubeconfig)?)?;
         let config =
             kube::Config::from_custom_kubeconfig(serde_json::from_value(file.clone())?, &Default::default()).await?;
-        let tls = TlsConnector::from(Arc::new(config.rustls_client_config()?));
+        let tls = (scheme == "http").then_some(TlsConnector::from(Arc::new(config.rustls_client_config()?)));
         let url = &mut file["clusters"][0]["cluster"]["server"];
         let server: SocketAddr = text(url).trim_start_matches("https://").parse()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        *url = format!("http://{}", listener.local_addr()?).into();
+        *url = format!("{scheme}://{}", listener.local_addr()?).into();
         fs::write(kubeconfig, file.to_string())?;
 
         let (weather, blows) = (watch::Sender::default(), broadcast::Sender::new(16));
@@ -128,7 +135,7 @@ impl Drop for Proxy {
 async fn serve(
     mut client: TcpStream,
     server: SocketAddr,
-    tls: TlsConnector,
+    tls: Option<TlsConnector>,
     weather: watch::Receiver<Weather>,
     delayed: Arc<AtomicUsize>,
     mut blows: broadcast::Receiver<(Blow, &'static str)>,
@@ -162,16 +169,22 @@ async fn serve(
 async fn relay(
     client: &mut TcpStream,
     server: SocketAddr,
-    tls: TlsConnector,
+    tls: Option<TlsConnector>,
     mut weather: watch::Receiver<Weather>,
     delayed: &AtomicUsize,
     last_request: &watch::Sender<String>,
 ) -> Result<()> {
-    let upstream = TcpStream::connect(server).await?;
+    let mut upstream = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     upstream.set_nodelay(true)?;
-    let mut upstream = tls.connect(server.ip().into(), upstream).await?;
     let (mut request, mut answer) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let Some(tls) = tls else {
+        let length = client.peek(&mut request).await?;
+        last_request.send_replace(String::from_utf8_lossy(&request[..length]).into_owned());
+        tokio::io::copy_bidirectional(client, &mut upstream).await?;
+        return Ok(());
+    };
+    let mut upstream = tls.connect(server.ip().into(), upstream).await?;
     let mut client_spoke_last = false;
     loop {
         let (from_client, length) = tokio::select! {

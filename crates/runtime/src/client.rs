@@ -11,8 +11,6 @@ use futures::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ClientBuilder, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::DynamicResourceScope;
@@ -21,13 +19,12 @@ use tower::layer::layer_fn;
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder};
 
+use crate::connections::{Connections, parameter};
+
 /// Longer than the 30 s that an admission webhook may take, so that its own error reaches us.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(40);
 /// How long an answer may stall halfway before its connection is taken for dead. A watch times itself.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(55);
-/// A spare connection may have died unseen, and would cost the request that takes it its whole deadline. The sum of
-/// the two stays under a minute.
-const SPARE_LIFETIME: Duration = Duration::from_secs(15);
 
 /// Reads the kubeconfig at `path`; without one, the usual kubeconfig or else the pod's own credentials.
 pub async fn load_config(path: Option<&Path>) -> anyhow::Result<Config> {
@@ -66,26 +63,13 @@ pub fn connect(mut config: Config, component: &str) -> anyhow::Result<Client> {
         return Ok(ClientBuilder::try_from(config)?.with_layer(&layer_fn(with_deadlines)).build());
     }
 
-    // kube's own connector leaves Nagle on and keepalive off.
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    tcp.set_keepalive(Some(Duration::from_secs(20)));
-    tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
-    tcp.set_keepalive_retries(Some(4));
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(SPARE_LIFETIME)
-        // As many as an agent uses at once, for objects and its inventory.
-        .pool_max_idle_per_host(36)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let connections = Connections::new(&config)?;
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(http);
+        .service_fn(move |request| connections.send(request));
     Ok(Client::new(with_deadlines(service), config.default_namespace))
 }
 
@@ -110,7 +94,7 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let is_watch = parameter(&request, "watch") == Some("true");
         let patience = if is_watch { Duration::MAX } else { SILENCE_DEADLINE };
         let next_frame = move |mut body: B| async move {
             let frame = tokio::time::timeout(patience, body.frame()).await;

@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod cache;
 pub mod client;
+mod connections;
 pub mod discovery;
 pub mod leader;
 pub mod parts;

@@ -21,12 +21,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::backoff;
 use crate::client::{describe, status_code};
+pub use crate::connections::LONG_WATCH_SECONDS;
 
 /// The server is asked to end each watch after so long, which proves the connection at the cost of one request and
 /// no listing. The lengths differ, so that agents which connected together do not stay in step.
 const WATCH_SECONDS: Range<u32> = 40..50;
-/// For watches on a member, which is left alone at rest.
-pub const LONG_WATCH_SECONDS: u32 = 290;
 /// Bookmarks come once a minute, provided that the server's cache of the kind has moved on since the watch began.
 const BOOKMARK_PATIENCE: Duration = Duration::from_secs(65);
 /// A watch that has not ended this long after its time is dead.

@@ -120,3 +120,16 @@ fn a_token_is_renewed_on_time_an_expired_one_is_replaced_by_a_join_and_a_certifi
     agent.wait_metric(ISSUED, |issued| issued == just_now as f64);
     assert_eq!(uid(&site.settings(member)), placed);
 }
+
+#[test]
+fn the_servers_certificate_is_checked_against_the_kubeconfigs_tls_server_name() {
+    let fleet = Fleet::shared();
+    let ask_as = |name: &str| {
+        let mut kubeconfig = read_json(&fleet.hub.kubeconfig);
+        kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = json!(name);
+        fleetpost(&["orphans", "--kubeconfig", path(&file(fleet, kubeconfig))])
+    };
+    ask_as("localhost").succeeded();
+    let refusal = ask_as("other.example").failed();
+    assert!(refusal.contains("other.example"), "{refusal}");
+}

@@ -1,5 +1,6 @@
 //! Connections that die without a word.
 
+use std::path::Path;
 use std::time::Instant;
 
 use fleetpost_e2e::*;
@@ -8,6 +9,8 @@ use crate::chaos::checks::{converge, deletions};
 use crate::chaos::faults::Links;
 use crate::chaos::world::NAMESPACE;
 use crate::chaos::{apply_without_grace, insist, populate};
+
+const SECRETS: &str = "/api/v1/secrets?";
 
 /// Each link in turn could take a minute, so all die together. A busy machine would fail a stopwatch, so the minute is
 /// checked in the timeouts that the watches ask for. The long ones on the member outlast this test's patience.
@@ -51,22 +54,39 @@ fn dead_and_half_closed_connections_are_replaced_within_a_minute() {
     }
 }
 
-/// The watch lasts 290 s, which is more than this test's patience.
-#[test]
-fn one_dead_watch_on_a_member_is_replaced_when_its_bookmark_fails_to_come() {
+/// Deadens the connections that `text` picks, and waits for the member's Secrets to be mended and watched again. The
+/// watch lasts 290 s, which is more than the test's patience. Returns whether it took a missing bookmark to notice.
+fn outlive_dead_watch(insert: fn(&Path) -> Proxy, text: &'static str) -> bool {
     let fleet = Fleet::stopped(1);
-    let links = Links::start(&fleet);
-    let world = populate(&fleet, 3);
-    let (member, path) = (fleet.member(1), "/api/v1/secrets?");
-    let watches = || {
+    let proxy = insert(&fleet.sandbox.members[0].cluster.fleetpost_kubeconfig);
+    fleet.controller().start();
+    fleet.join(1);
+    let (world, member) = (populate(&fleet, 3), fleet.member(1));
+    let count = |verb: &str, query: &str| {
         let requests = fleet.requests(member, Mark::START).into_iter();
-        requests.filter(|seen| seen.verb == "watch" && seen.user == AGENT_USER && seen.uri.contains(path)).count()
+        let own = requests.filter(|seen| seen.user == AGENT_USER && seen.uri.contains(SECRETS));
+        own.filter(|seen| seen.verb == verb && seen.uri.ends_with(query)).count()
     };
-    let before = eventually("the watch", watches, |watches| *watches > 0);
-    links.0.iter().for_each(|(_, proxy)| proxy.deaden_only(path));
+    let before = eventually("the watch", || count("watch", ""), |watches| *watches > 0);
+    proxy.deaden_only(text);
+    let struck = Instant::now();
     member.kubectl(&["delete", "secrets", "--all", "--namespace", NAMESPACE]).succeeded();
+    eventually("another watch", || count("watch", ""), |watches| *watches > before);
+    println!("watching again after {:.1?}", struck.elapsed());
     converge(&fleet, &world);
-    eventually("another watch", watches, |watches| *watches > before);
+    // A watch that resumes asks for one object, to learn the server's version.
+    count("list", "limit=1") > 0
+}
+
+#[test]
+fn one_dead_watch_behind_a_load_balancer_is_replaced_when_a_ping_goes_unanswered() {
+    // Only the long watches offer HTTP/2 in their hello, so the short one on the Lease notices nothing.
+    assert!(!outlive_dead_watch(Proxy::insert_opaque, "\x02h2"));
+}
+
+#[test]
+fn one_dead_watch_behind_a_proxy_that_ends_tls_is_replaced_when_its_bookmark_fails_to_come() {
+    assert!(outlive_dead_watch(Proxy::insert, SECRETS));
 }
 
 #[test]
